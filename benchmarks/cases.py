@@ -1,0 +1,109 @@
+"""The pieces of work that the loss benchmarks time: inputs, contenders and targets."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from benchmarks import peers, plain
+from coalign.domain import GaussianKernel, JointMultipleKernelMaximumMeanDiscrepancy, mmd
+from coalign.temporal import TCCLoss
+
+Loss = Callable[..., Tensor]
+
+
+class Case(NamedTuple):
+    name: str
+    inputs: list[Tensor]
+    ours: Callable[[str], Loss]  # given the back end
+    peers: dict[str, Loss]
+    flops: float | None = None  # in the fewest matrix products that we know to do the work
+    exact: bool = True  # whether the peers compute the same number
+
+
+def joint_mmd(rows: int, device: str, linear: bool = False) -> Case:
+    def kernels(kind: type) -> list:
+        return [[kind(alpha=alpha) for alpha in (0.5, 1.0, 2.0)], [kind(sigma=0.92, track_running_stats=False)]]
+
+    def on_layers(loss: Callable) -> Loss:
+        return lambda *layers: loss(layers[:2], layers[2:])
+
+    def plain_loss(*layers: Tensor) -> Tensor:
+        coefficients = plain.unbiased_coefficients(rows, rows, layers[0].dtype, layers[0].device)
+        return formula(layers[:2], layers[2:], listed, coefficients) + 2 / (rows - 1)
+
+    def compiled_loss(*layers: Tensor) -> Tensor:
+        coefficients = plain.unbiased_coefficients(rows, rows, layers[0].dtype, layers[0].device)
+        return compiled(layers[:2], layers[2:], listed, coefficients) + 2 / (rows - 1)
+
+    listed, formula, compiled = kernels(GaussianKernel), plain.jmmd, torch.compile(plain.jmmd, dynamic=False)
+    others = {"plain": plain_loss, "compiled": compiled_loss}
+    if jan := peers.load("dalib.adaptation.jan"):
+        theirs = kernels(peers.load("dalib.modules.kernels").GaussianKernel)
+        others["dalib"] = on_layers(jan.JointMultipleKernelMaximumMeanDiscrepancy(theirs, linear))
+    inputs = []
+    for shift in (0.0, 0.3):
+        inputs += [(torch.randn(rows, 256, device=device) + shift).relu(), torch.randn(rows, 31, device=device).softmax(1)]
+    return Case(
+        f"JMMD{', linear' * linear}, {rows} rows a side",
+        inputs,
+        lambda backend: on_layers(JointMultipleKernelMaximumMeanDiscrepancy(listed, linear, backend=backend)),
+        others,
+        None if linear else 3 * (2 * rows) ** 2 * 287,
+    )
+
+
+def single_mmd(rows: int, columns: int, device: str) -> Case:
+    sigma = columns**0.5
+    kernels, others = [GaussianKernel(sigma, track_running_stats=False)], {}
+    if geomloss := peers.load("geomloss"):
+        half = geomloss.SamplesLoss("gaussian", blur=sigma, backend="tensorized")
+        others["GeomLoss"] = lambda source, target: 2 * half(source, target)
+    return Case(
+        f"MMD, {rows} × {columns}",
+        [torch.randn(rows, columns, device=device) + shift for shift in (0.0, 0.3)],
+        lambda backend: lambda source, target: mmd(source, target, kernels, estimator="biased", backend=backend),
+        others,
+        3 * (2 * rows) ** 2 * columns,
+    )
+
+
+def embeddings(batch: int, length: int, channels: int, trained: bool, device: str) -> Tensor:
+    """Random frames, or one smooth path travelled at different speeds, whose softmaxes are sharp."""
+    if not trained:
+        return torch.randn(batch, length, channels, device=device)
+    phase = torch.rand(batch, length, 1).cumsum(1) * (2 / length)
+    path = 4 * torch.sin(phase * 12 * torch.rand(channels) + 6.3 * torch.rand(channels))
+    return (path + 0.05 * torch.randn(batch, length, channels)).to(device)
+
+
+def sampled_tcc(batch: int, channels: int, length: int, cycles: int, device: str, trained: bool = False) -> Case:
+    lengths = torch.randint(length * 3 // 4, length + 1, (batch, 1, 1))
+    mask = (torch.arange(length) < lengths).float().to(device)
+
+    def masked(loss: Callable) -> Loss:
+        return lambda predictions: loss(predictions, mask)
+
+    published = peers.load("dlc2action.loss.tcc")
+    return Case(
+        f"TCC, {cycles} cycles, B×D×T {batch}×{channels}×{length}{', sharp' * trained}",
+        [embeddings(batch, length, channels, trained, device).mT.contiguous()],
+        lambda backend: masked(TCCLoss(num_cycles=cycles, backend=backend)),
+        {"DLC2Action": masked(published.TCCLoss(num_cycles=cycles))} if published else {},
+        exact=False,
+    )
+
+
+def dense_tcc(batch: int, length: int, channels: int, device: str, trained: bool = False) -> Case:
+    def ours(backend: str) -> Loss:
+        loss = TCCLoss(num_cycles=None, backend=backend)
+        return lambda embs: loss(embs.mT)
+
+    return Case(
+        f"TCC, dense, B×T×D {batch}×{length}×{channels}{', sharp' * trained}",
+        [embeddings(batch, length, channels, trained, device)],
+        ours,
+        {"plain": plain.dense_tcc},
+        batch * (batch - 1) * length**2 * min(15 * channels, 3 * channels + 6 * length),
+    )

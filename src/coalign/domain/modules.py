@@ -1,0 +1,100 @@
+"""The published training losses, as modules."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from torch import Tensor, nn
+
+from coalign.domain.discrepancy import estimate, layer_kernels
+from coalign.domain.kernels import Kernel, kernel_list
+from coalign.domain.samples import Sample, checked_samples
+from coalign.ops.backends import BACKENDS, Backend
+from coalign.ops.checks import check_choice
+
+
+class _Function(nn.Module):
+    """Lets a plain function sit in a ModuleList."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self.function(rows)
+
+
+def _modules(functions: Iterable[Callable[[Tensor], Tensor]]) -> nn.ModuleList:
+    return nn.ModuleList(each if isinstance(each, nn.Module) else _Function(each) for each in functions)
+
+
+class _PublishedLoss(nn.Module):
+    def __init__(self, linear: bool, gather: bool, backend: Backend) -> None:
+        super().__init__()
+        check_choice("backend", backend, BACKENDS)
+        self.linear, self.gather, self.backend = linear, gather, backend
+
+    def _loss(
+        self, z_s: Sequence[Tensor], z_t: Sequence[Tensor], kernels: Sequence, thetas: Iterable | None = None
+    ) -> Tensor:
+        samples = checked_samples(Sample("z_s", z_s), Sample("z_t", z_t))
+        estimator = "linear" if self.linear else "unbiased"
+        value, n, m = estimate(*samples, kernels, estimator, self.gather, self.backend, thetas)
+        return value + (1 / (n - 1) + 1 / (m - 1))
+
+    def extra_repr(self) -> str:
+        return f"linear={self.linear}, gather={self.gather}, backend={self.backend!r}"
+
+
+class JointMultipleKernelMaximumMeanDiscrepancy(_PublishedLoss):
+    """The loss of Joint Adaptation Networks: `jmmd` plus the published constant 1/(n−1) + 1/(m−1).
+
+    Args:
+        kernels: one list of kernels a layer.
+        linear: take the linear-time estimate, else the unbiased quadratic one.
+        thetas: one module a layer, such as `Theta`, applied to its pooled rows before its kernels.
+        gather: under torch.distributed, return the loss of all ranks' rows together.
+        backend: "auto", "torch" or "triton".
+
+    >>> import torch
+    >>> from coalign.domain import GaussianKernel
+    >>> loss = JointMultipleKernelMaximumMeanDiscrepancy([[GaussianKernel()], [GaussianKernel()]])
+    >>> loss([torch.randn(8, 5), torch.randn(8, 2)], [torch.randn(6, 5), torch.randn(6, 2)]).shape
+    torch.Size([])
+    """
+
+    def __init__(
+        self,
+        kernels: Sequence[Sequence[Kernel]],
+        linear: bool = True,
+        thetas: Sequence[nn.Module] | None = None,
+        *,
+        gather: bool = False,
+        backend: Backend = "auto",
+    ) -> None:
+        super().__init__(linear, gather, backend)
+        self.kernels = nn.ModuleList(_modules(layer) for layer in layer_kernels(kernels))
+        if not self.kernels:
+            raise ValueError("kernels must hold one list of kernels for each layer, got none")
+        self.thetas = _modules(thetas) if thetas else None
+        if self.thetas is not None and len(self.thetas) != len(self.kernels):
+            raise ValueError(f"thetas must have one entry a layer, {len(self.kernels)}, got {len(self.thetas)}")
+
+    def forward(self, z_s: Sequence[Tensor], z_t: Sequence[Tensor]) -> Tensor:
+        """`z_s` and `z_t` hold one (n, ...) and one (m, ...) tensor a layer. Returns a 0-d tensor."""
+        return self._loss(z_s, z_t, list(self.kernels), self.thetas)
+
+
+class MultipleKernelMaximumMeanDiscrepancy(_PublishedLoss):
+    """The loss of Deep Adaptation Networks: `mmd` plus the published constant 1/(n−1) + 1/(m−1).
+
+    The options are those of `JointMultipleKernelMaximumMeanDiscrepancy`, for one layer.
+    """
+
+    def __init__(
+        self, kernels: Sequence[Kernel], linear: bool = False, *, gather: bool = False, backend: Backend = "auto"
+    ) -> None:
+        super().__init__(linear, gather, backend)
+        self.kernels = _modules(kernel_list("kernels", kernels))
+
+    def forward(self, z_s: Tensor, z_t: Tensor) -> Tensor:
+        """`z_s` is (n, ...) and `z_t` is (m, ...). Returns a 0-d tensor."""
+        return self._loss([z_s], [z_t], [self.kernels])

@@ -1,0 +1,130 @@
+"""A layer under a sum of Gaussian kernels, and the product of such sums over layers."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from coalign.ops.arithmetic import LOG2_E, Scalar, add_scaled, exp2_, scalar, squared_norms
+from coalign.ops.bandwidth import centred, squared_distance_statistic
+from coalign.ops.products import product
+
+# An exponent from ‖a‖² + ‖b‖² − 2a·b is off by float32's epsilon times the size of those terms. Past this
+# size, in bits, close pairs would be off by 1e-4.
+_FLOAT32_REACH = 256.0
+_NEGLIGIBLE_EXPONENT = -40.0
+
+
+class Gaussians(NamedTuple):
+    """Every layer's kernels, flat so that they fit an operator's schema. σ² = factor × the basis."""
+
+    counts: list[int]  # kernels in each layer
+    bases: list[int]
+    factors: list[float]
+
+
+GAUSSIANS_SCHEMA = "int[] counts, int[] bases, float[] factors"
+
+
+class Layer:
+    """Centred rows whose kernel is Σₖ 2^(ratios[k] · exponent), with exponent = −rate · d²/2."""
+
+    def __init__(self, parts: Sequence[Tensor], bases: Sequence[int], factors: Sequence[float]) -> None:
+        self.rows = centred(parts)  # (N, F)
+        self.norms = squared_norms(self.rows)  # (N,)
+        variance = scalar(self.norms.sum()) / self.rows.shape[0]
+        statistics = {basis: squared_distance_statistic(basis, self.rows, 2 * variance) for basis in set(bases)}
+        # Widest first: a kernel half as wide as the one before is then its square.
+        kernels = sorted(zip(bases, factors, strict=True), reverse=True)
+        first_basis, first_factor = kernels[0]
+        self.rate: Scalar = LOG2_E / (first_factor * statistics[first_basis])
+        self.ratios: list[Scalar] = [
+            first_factor / factor * (1.0 if basis == first_basis else statistics[first_basis] / statistics[basis])
+            for basis, factor in kernels
+        ]
+        self._needs_float64_above = None
+        if isinstance(variance, float) and self.rows.dtype is torch.float32:
+            reach = self.rate * variance / 2
+            fragile = [ratio for ratio in self.ratios if ratio * reach > _FLOAT32_REACH]
+            if fragile:
+                self._needs_float64_above = _NEGLIGIBLE_EXPONENT / min(fragile) - 1e-5 * reach
+
+    def exponents(self, rows: slice | None = None, columns: slice | None = None) -> Tensor:
+        """One tile of exponents, or all of them. Those of a row with itself are unreliable but finite."""
+        left, left_norms = (self.rows, self.norms) if rows is None else (self.rows[rows], self.norms[rows])
+        right, right_norms = (left, left_norms) if columns is rows else (self.rows[columns], self.norms[columns])
+        tile = self._exponents(left, left_norms, right, right_norms)
+        if not tile.is_cpu:
+            return tile.clamp_max_(0)
+        if self._needs_float64_above is not None:
+            if columns is rows:
+                tile.fill_diagonal_(-math.inf)
+            if tile.max() > self._needs_float64_above:
+                left, right = left.double(), right.double()
+                return self._exponents(left, squared_norms(left), right, squared_norms(right)).float()
+        return tile
+
+    def _exponents(self, left: Tensor, left_norms: Tensor, right: Tensor, right_norms: Tensor) -> Tensor:
+        tile = add_scaled(tile := product(left, right.T), right_norms, -0.5, out=tile)
+        return add_scaled(left_norms.unsqueeze(1) * (-0.5 * self.rate), tile, self.rate, out=tile)
+
+    def mixture(self, exponents: Tensor, with_slope: bool) -> tuple[Tensor, Tensor]:
+        """The kernel and its slope Σₖ ratios[k] · 2^(ratios[k] · exponent). Overwrites `exponents`."""
+        ratios = self.ratios
+        squares = [False] + [isinstance(r, float) and isinstance(q, float) and r == 2 * q for q, r in
+                             zip(ratios, ratios[1:], strict=False)]  # fmt: skip
+        power = kernel = slope = exp2_(exponents if all(squares[1:]) else exponents.clone())
+        for index in range(1, len(ratios)):
+            fresh = index == 1  # the three names still share one tensor
+            if squares[index]:
+                power = torch.mul(power, power, out=None if fresh else power)
+            else:
+                power = exp2_(torch.mul(exponents, ratios[index], out=None if fresh else power))
+            if with_slope:
+                slope = add_scaled(slope, power, ratios[index], out=None if fresh else slope)
+            kernel.add_(power)
+        return kernel, slope
+
+
+def make_layers(parts: Sequence[Sequence[Tensor]], gaussians: Gaussians) -> list[Layer]:
+    """`parts[l]` holds the (rows, F) blocks that layer l pools."""
+    layers, start = [], 0
+    for blocks, count in zip(parts, gaussians.counts, strict=True):
+        end = start + count
+        layers.append(Layer(blocks, gaussians.bases[start:end], gaussians.factors[start:end]))
+        start = end
+    return layers
+
+
+def joint_kernel(
+    layers: Sequence[Layer], exponents: Sequence[Tensor], weights: Tensor | None, wanted: Sequence[bool]
+) -> tuple[Tensor, list[Tensor | None]]:
+    """weights × the product of the layers' kernels, and each wanted layer's pull.
+
+    A pair's pull times ln 2 · rate · (b − a) is the gradient of its term at row a. Overwrites `exponents`.
+    """
+    joint: Tensor | None = None
+    pulls: list[Tensor | None] = [None] * len(layers)
+    plain = []  # the pull of a layer with one kernel is the joint kernel itself
+    mixtures = []
+    for index, layer in enumerate(layers):
+        kernel, slope = layer.mixture(exponents[index], wanted[index])
+        if wanted[index] and slope is not kernel:
+            mixtures.append((index, kernel, slope))
+            continue
+        if wanted[index]:
+            plain.append(index)
+        joint = kernel if joint is None else joint.mul_(kernel)
+    if weights is not None:
+        joint = weights if joint is None else joint.mul_(weights)
+    for position, (index, kernel, slope) in enumerate(mixtures):
+        for _, _, earlier in mixtures[:position]:
+            earlier.mul_(kernel)
+        pulls[index] = slope if joint is None else slope.mul_(joint)
+        joint = kernel if joint is None else kernel.mul_(joint)
+    assert joint is not None
+    for index in plain:
+        pulls[index] = joint
+    return joint, pulls

@@ -1,0 +1,95 @@
+"""Listed cycles, in torch. The cycles that visit a sequence on one hop share one product with it."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from coalign.ops.arithmetic import softmax, softmax_gradient
+from coalign.ops.frames import Frames
+from coalign.ops.landing import Scoring, score_landings
+
+
+class _Seating(NamedTuple):
+    """One hop's queries, laid out as (sequences, seats, ·) for a batched product."""
+
+    sequences: slice
+    seats: int
+    places: Tensor  # (C,) each cycle's row among sequences × seats
+
+    def spread(self, by_cycle: Tensor) -> Tensor:
+        count, width = self.sequences.stop - self.sequences.start, by_cycle.shape[-1]
+        table = by_cycle.new_zeros(count * self.seats, width)
+        return table.index_put_((self.places,), by_cycle).view(count, self.seats, width)
+
+    def collect(self, table: Tensor) -> Tensor:
+        return table.flatten(0, 1).index_select(0, self.places)
+
+
+def _seat(visits: Tensor, batch: int) -> list[_Seating]:
+    """`visits` (hops, C) holds the sequence that each cycle reaches on each hop."""
+    cycle_count = visits.shape[1]
+    if not visits.is_cpu:  # counting the visitors would make the host wait, so every cycle gets a seat
+        places = torch.add(torch.arange(cycle_count, device=visits.device), visits, alpha=cycle_count)
+        return [_Seating(slice(0, batch), cycle_count, row) for row in places]
+    seatings = []
+    for sequences in visits.tolist():
+        taken, seat_numbers = [0] * batch, []
+        for sequence in sequences:
+            seat_numbers.append(taken[sequence])
+            taken[sequence] += 1
+        low, seats = min(sequences), max(taken)
+        rows = [(sequence - low) * seats + seat for sequence, seat in zip(sequences, seat_numbers, strict=True)]
+        seatings.append(_Seating(slice(low, max(sequences) + 1), seats, torch.tensor(rows, device="cpu")))
+    return seatings
+
+
+def evaluate(
+    frames: Frames,
+    timeline: Tensor,
+    visits: Tensor,
+    starts: Tensor,
+    weight: Tensor,
+    scoring: Scoring,
+    differentiate: bool,
+) -> tuple[Tensor, Tensor | None]:
+    """`weight` × the sum of the losses, and its gradient at `frames.vectors`, which may be overwritten.
+
+    Cycle c starts at frame starts[c] of sequence visits[-1, c] and reaches visits[h, c] on hop h.
+    `timeline` (B, T) is as in `score_landings`.
+    """
+    vectors, scale, origins = frames.vectors, frames.scale, visits[-1]
+    seatings = _seat(visits, vectors.shape[0])
+    queries = vectors[origins, starts]  # (C, D)
+    hops = []
+    for seating in seatings:
+        visited, seated = vectors[seating.sequences], seating.spread(queries)
+        logits = torch.baddbmm(frames.bias[seating.sequences], seated, visited.mT, alpha=scale)
+        neighbours = None if seating is seatings[-1] else softmax(logits)
+        hops.append((seating, visited, seated, neighbours))
+        if neighbours is not None:
+            queries = seating.collect(torch.bmm(neighbours, visited))
+    logits = seatings[-1].collect(logits).unsqueeze(1)
+    timeline = timeline.index_select(0, origins).unsqueeze(1)
+    value, upstream = score_landings(logits, starts.view(-1, 1, 1), timeline, weight, scoring, differentiate)
+    if upstream is None:
+        return value, None
+
+    # The gradient at a sequence is a multiple of its own frames plus products of thin factors.
+    upstream = upstream.squeeze(1)
+    at_bias, factors = vectors.new_zeros(vectors.shape[:2]), []
+    for seating, visited, seated, neighbours in reversed(hops):
+        at_logits = seating.spread(upstream)
+        if neighbours is not None:
+            factors.append((seating.sequences, neighbours, at_logits, 1.0))
+            at_logits = softmax_gradient(torch.bmm(at_logits, visited.mT), neighbours)
+        factors.append((seating.sequences, at_logits, seated, scale))
+        at_bias[seating.sequences].add_(at_logits.sum(1))
+        upstream = seating.collect(torch.bmm(at_logits, visited)).mul_(scale)
+    if frames.centred:
+        gradient = vectors.mul_(at_bias.mul_(-scale).unsqueeze(2))
+    else:
+        gradient = torch.zeros_like(vectors)
+    for sequences, over_frames, over_channels, factor in factors:
+        gradient[sequences].baddbmm_(over_frames.mT, over_channels, alpha=factor)
+    return value, gradient.index_put_((origins, starts), upstream, accumulate=True)

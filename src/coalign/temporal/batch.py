@@ -1,0 +1,134 @@
+"""A batch of sequences with its padding, times and groups: checked, and pooled over ranks."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from coalign.ops.arithmetic import readable, working_dtype
+from coalign.ops.checks import check_floating, tensor_of_shape, to_device
+from coalign.ops.distributed import exchange, pool_rows
+from coalign.temporal.sampling import Cycles
+
+
+class Batch(NamedTuple):
+    embeddings: Tensor  # (B, T, D), float32 or float64
+    valid: Tensor | None  # (B, T) bool
+    times: Tensor  # (B, T), finite in the padding too
+    groups: Tensor | None  # (B,)
+
+
+def checked_embeddings(name: str, embeddings: Tensor, axes: str) -> Tensor:
+    check_floating(name, embeddings)
+    if embeddings.dim() != 3 or embeddings.shape[axes.split(", ").index("D")] == 0:
+        raise ValueError(f"{name} must have shape ({axes}) with D > 0, got {tuple(embeddings.shape)}")
+    dtype = working_dtype(embeddings)
+    return embeddings if embeddings.dtype is dtype else embeddings.to(dtype)
+
+
+def valid_from_mask(mask: Any, shape: tuple[int, int], device: torch.device) -> Tensor:
+    if isinstance(mask, Tensor) and mask.dim() == 3 and mask.shape[1] == 1:
+        mask = mask.squeeze(1)
+    mask = tensor_of_shape("mask", mask, shape, device)
+    if mask.dtype is torch.bool:
+        return mask
+    valid = mask.bool()
+    if readable(mask) and not torch.equal(valid.to(mask.dtype), mask):
+        raise ValueError(f"mask must be boolean or hold only 0 and 1, got {mask[valid & (mask != 1)][0].item()}")
+    return valid
+
+
+def valid_from_lengths(real_lens: Any, embeddings: Tensor) -> Tensor:
+    size, length = embeddings.shape[:2]
+    lengths = tensor_of_shape("real_lens", real_lens, (size,), embeddings.device)
+    if readable(lengths) and not all(0 <= each <= length and each % 1 == 0 for each in lengths.tolist()):
+        raise ValueError(f"real_lens must be whole numbers from 0 to {length}, got {lengths.tolist()}")
+    return torch.arange(length, device=lengths.device) < lengths.long().unsqueeze(1)
+
+
+def checked_groups(groups: Any, embeddings: Tensor) -> Tensor:
+    groups = tensor_of_shape("groups", groups, (embeddings.shape[0],), embeddings.device)
+    if groups.is_floating_point() and groups.numel():
+        raise ValueError(f"groups must hold integers, got {groups.dtype}")
+    return groups.long()
+
+
+def frame_times(embeddings: Tensor, valid: Tensor | None, steps: Any, seq_lens: Any, normalize: bool) -> Tensor:
+    """(B, T) steps, divided by each sequence's length if `normalize`, up to a shift in each sequence."""
+    (size, length), dtype, device = embeddings.shape[:2], embeddings.dtype, embeddings.device
+    if length == 0:
+        return embeddings.new_zeros(size, 0)
+    if steps is None:
+        times = torch.arange(length, dtype=dtype, device=device).expand(size, length)
+    else:
+        steps = tensor_of_shape("steps", steps, (size, length), device).detach()
+        steps = steps if steps.is_floating_point() else steps.long()
+        steps = steps.float() if steps.element_size() < 4 else steps
+        # Only differences matter. Taken before the cast, they keep time stamps exact.
+        first = steps[:, :1] if valid is None else steps.gather(1, valid.max(1, keepdim=True).indices)
+        times = (steps - first if valid is None else torch.where(valid, steps - first, 0)).to(dtype)
+    if not normalize:
+        return times
+    if seq_lens is not None:
+        spans = tensor_of_shape("seq_lens", seq_lens, (size,), device).detach().to(dtype)
+        spans = spans if valid is None else torch.where(valid.any(1), spans, 1.0)
+        if readable(spans) and (spans <= 0).any():
+            raise ValueError(f"seq_lens must be positive, got {spans.tolist()}")
+        return times / spans.unsqueeze(1)
+    if valid is None:
+        return times / length
+    # The last valid position counted from the left, plus the first counted from the right.
+    positions = torch.arange(1, length + 1, dtype=dtype, device=device)
+    shown = valid.to(dtype)
+    spans = (shown * positions).amax(1, keepdim=True) + (shown * positions.flip(0)).amax(1, keepdim=True)
+    return times / (spans - length).clamp_min(1)
+
+
+def checked_cycles(cycles: Any, start_frames: Any, batch: Batch) -> Cycles:
+    """Cycles that the caller chose. Their values are checked where the host can read them."""
+    if cycles is None or start_frames is None:
+        raise ValueError("cycles and start_frames must be given together, got only one of them")
+    cycles = torch.as_tensor(cycles)
+    if cycles.dim() != 2 or cycles.shape[0] < 1 or cycles.shape[1] < 3:
+        raise ValueError(f"cycles must have shape (C, cycle_length + 1), at least (1, 3), got {tuple(cycles.shape)}")
+    starts = tensor_of_shape("start_frames", start_frames, (cycles.shape[0],), cycles.device)
+    for name, indices, limit in zip(("cycles", "start_frames"), (cycles, starts), batch.times.shape, strict=True):
+        if indices.is_floating_point() or indices.dtype is torch.bool:
+            raise ValueError(f"{name} must hold integers, got {indices.dtype}")
+        if readable(indices):
+            _refuse(name, indices, (indices < 0) | (indices >= limit), f"lie from 0 to {limit - 1}")
+    cycles, starts = (to_device(indices.long(), batch.times.device) for indices in (cycles, starts))
+    if readable(cycles):
+        _refuse("cycles", cycles, cycles[:, 0] != cycles[:, -1], "end where they begin")
+        _refuse("cycles", cycles, (cycles[:, 1:].sort().values.diff() == 0).any(1), "visit distinct sequences")
+        if batch.groups is not None:
+            _refuse("cycles", cycles, batch.groups[cycles].diff().any(1), "stay within one of the groups")
+        if batch.valid is not None:
+            _refuse("cycles", cycles, ~batch.valid.any(1)[cycles].all(1), "visit sequences with a valid frame")
+            _refuse("start_frames", starts, ~batch.valid[cycles[:, 0], starts], "be valid frames, not padding")
+    return Cycles(cycles[:, 1:].T, starts)
+
+
+def _refuse(name: str, values: Tensor, wrong: Tensor, rule: str) -> None:
+    if wrong.any():
+        raise ValueError(f"{name} must {rule}, got {values[wrong][0].tolist()}")
+
+
+def pooled_over_ranks(batch: Batch, settings: object) -> Batch:
+    """Every rank's sequences in rank order, padded to the longest."""
+    embeddings, valid, times, groups = batch
+    size, length, channels = embeddings.shape
+    settings = settings, channels, embeddings.dtype, torch.is_grad_enabled()
+    numbers = [size, length if size else 0, int(embeddings.requires_grad), int(groups is not None)]
+    sizes, lengths, differentiable, grouped = exchange(numbers, settings, embeddings.device)
+    if any(grouped):
+        if any(count and not flag for count, flag in zip(sizes, grouped, strict=True)):
+            raise ValueError(f"groups must be given on every rank or on none, got them on {sum(grouped)}")
+        groups = pool_rows(times.new_zeros(0, dtype=torch.long) if groups is None else groups, sizes)
+    # Negative padding trims a rank that holds no sequences.
+    missing = max(lengths) - length
+    shown = torch.ones_like(times) if valid is None else valid.to(times.dtype)
+    shown, times = pool_rows(pad(torch.stack((shown, times), 1), (0, missing)), sizes).unbind(1)
+    embeddings = pool_rows(pad(embeddings, (0, 0, 0, missing)), sizes, any(differentiable))
+    return Batch(embeddings, shown.bool(), times.contiguous(), groups)
