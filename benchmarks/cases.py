@@ -1,12 +1,13 @@
 """The pieces of work that the loss benchmarks time: inputs, contenders and targets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from benchmarks import peers, plain
+from benchmarks.timing import race, training_step
 from coalign.domain import GaussianKernel, JointMultipleKernelMaximumMeanDiscrepancy, mmd
 from coalign.temporal import TCCLoss
 
@@ -22,29 +23,44 @@ class Case(NamedTuple):
     exact: bool = True  # whether the peers compute the same number
 
 
+def time_case(case: Case, backends: Iterable[str], peer_names: Container[str]) -> dict[str, float]:
+    """Seconds a step for each of our back ends and each named peer, after checking that they agree."""
+    losses = {backend: case.ours(backend) for backend in backends}
+    losses |= {name: loss for name, loss in case.peers.items() if name in peer_names}
+    if case.exact:
+        values = [loss(*case.inputs).item() for name, loss in losses.items() if name != "compiled"]
+        assert max(values) - min(values) < 1e-5 + 1e-2 * abs(values[0]), (case.name, values)
+    return race({name: training_step(loss, case.inputs) for name, loss in losses.items()})
+
+
 def joint_mmd(rows: int, device: str, linear: bool = False) -> Case:
     def kernels(kind: type) -> list:
-        return [[kind(alpha=alpha) for alpha in (0.5, 1.0, 2.0)], [kind(sigma=0.92, track_running_stats=False)]]
+        return [
+            [kind(alpha=alpha) for alpha in (0.5, 1.0, 2.0)],
+            [kind(sigma=0.92, track_running_stats=False)],
+        ]
 
     def on_layers(loss: Callable) -> Loss:
         return lambda *layers: loss(layers[:2], layers[2:])
 
-    def plain_loss(*layers: Tensor) -> Tensor:
-        coefficients = plain.unbiased_coefficients(rows, rows, layers[0].dtype, layers[0].device)
-        return formula(layers[:2], layers[2:], listed, coefficients) + 2 / (rows - 1)
+    def with_coefficients(formula: Callable) -> Loss:
+        def loss(*layers: Tensor) -> Tensor:
+            coefficients = plain.unbiased_coefficients(rows, rows, layers[0].dtype, layers[0].device)
+            return formula(layers[:2], layers[2:], listed, coefficients) + 2 / (rows - 1)
 
-    def compiled_loss(*layers: Tensor) -> Tensor:
-        coefficients = plain.unbiased_coefficients(rows, rows, layers[0].dtype, layers[0].device)
-        return compiled(layers[:2], layers[2:], listed, coefficients) + 2 / (rows - 1)
+        return loss
 
-    listed, formula, compiled = kernels(GaussianKernel), plain.jmmd, torch.compile(plain.jmmd, dynamic=False)
-    others = {"plain": plain_loss, "compiled": compiled_loss}
+    listed, compiled = kernels(GaussianKernel), torch.compile(plain.jmmd, dynamic=False)
+    others = {"plain": with_coefficients(plain.jmmd), "compiled": with_coefficients(compiled)}
     if jan := peers.load("dalib.adaptation.jan"):
         theirs = kernels(peers.load("dalib.modules.kernels").GaussianKernel)
         others["dalib"] = on_layers(jan.JointMultipleKernelMaximumMeanDiscrepancy(theirs, linear))
     inputs = []
     for shift in (0.0, 0.3):
-        inputs += [(torch.randn(rows, 256, device=device) + shift).relu(), torch.randn(rows, 31, device=device).softmax(1)]
+        inputs += [
+            (torch.randn(rows, 256, device=device) + shift).relu(),
+            torch.randn(rows, 31, device=device).softmax(1),
+        ]
     return Case(
         f"JMMD{', linear' * linear}, {rows} rows a side",
         inputs,
@@ -63,7 +79,9 @@ def single_mmd(rows: int, columns: int, device: str) -> Case:
     return Case(
         f"MMD, {rows} × {columns}",
         [torch.randn(rows, columns, device=device) + shift for shift in (0.0, 0.3)],
-        lambda backend: lambda source, target: mmd(source, target, kernels, estimator="biased", backend=backend),
+        lambda backend: (
+            lambda source, target: mmd(source, target, kernels, estimator="biased", backend=backend)
+        ),
         others,
         3 * (2 * rows) ** 2 * columns,
     )
@@ -78,7 +96,9 @@ def embeddings(batch: int, length: int, channels: int, trained: bool, device: st
     return (path + 0.05 * torch.randn(batch, length, channels)).to(device)
 
 
-def sampled_tcc(batch: int, channels: int, length: int, cycles: int, device: str, trained: bool = False) -> Case:
+def sampled_tcc(
+    batch: int, channels: int, length: int, cycles: int, device: str, trained: bool = False
+) -> Case:
     lengths = torch.randint(length * 3 // 4, length + 1, (batch, 1, 1))
     mask = (torch.arange(length) < lengths).float().to(device)
 

@@ -1,6 +1,6 @@
 """Forward plus backward of both losses beside their peers, in float32.
 
-python -m benchmarks.losses [--threads N] [--only TEXT] [--device cuda]
+python -m benchmarks.losses [--threads N] [--only TEXT]
 """
 
 import argparse
@@ -9,13 +9,13 @@ from collections.abc import Iterator
 import torch
 
 from benchmarks import cases
-from benchmarks.timing import machine, print_header, print_row, race, training_step, verdicts
+from benchmarks.timing import machine, milliseconds, print_header, print_row, race, verdicts
 from coalign.ops.products import product
 
 Targets = dict[str, float | None]
 
 
-def cpu_work() -> Iterator[tuple[cases.Case, Targets]]:
+def work() -> Iterator[tuple[cases.Case, Targets]]:
     """Each sample shape is followed by an odd neighbour."""
     for sizes, targets in (
         ((32, 37), {"dalib": 20, "plain": 2}),
@@ -45,48 +45,30 @@ def cpu_work() -> Iterator[tuple[cases.Case, Targets]]:
         yield cases.dense_tcc(*shapes[0], "cpu", trained=True), {"plain": target}
 
 
-def cuda_work() -> Iterator[tuple[cases.Case, Targets]]:
-    yield cases.joint_mmd(32, "cuda"), {"dalib": 10, "plain": None}
-    yield cases.joint_mmd(512, "cuda"), {"plain": None}
-    for rows in (4096, 16384):
-        yield cases.joint_mmd(rows, "cuda"), {"compiled": 3, "plain": None}
-    for shape in ((4, 128, 40), (32, 128, 512), (64, 128, 2048)):
-        yield cases.sampled_tcc(*shape, 20, "cuda"), {"DLC2Action": 20}
-    yield cases.dense_tcc(4, 40, 128, "cuda"), {"plain": None}
-    yield cases.dense_tcc(8, 1024, 128, "cuda"), {"plain": 3}
-
-
-def best_product_rate(device: str) -> float:
+def best_product_rate() -> float:
     """FLOP/s of a large float32 product, through the faster of torch's libraries."""
-    size = 1536 if device == "cpu" else 8192
-    matrix = torch.randn(size, size, device=device)
-    return 2 * size**3 / min(race({"blas": lambda: matrix @ matrix, "ours": lambda: product(matrix, matrix)}).values())
+    size = 1536
+    matrix = torch.randn(size, size)
+    steps = {"blas": lambda: matrix @ matrix, "ours": lambda: product(matrix, matrix)}
+    return 2 * size**3 / min(min(race(steps, 1).values()) for _ in range(7))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--only", default="", help="run the cases whose name contains this")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     torch.manual_seed(0)
-    on_cpu, peak = arguments.device == "cpu", best_product_rate(arguments.device)
-    print(f"{machine(arguments.device)}; best float32 product {peak / 1e9:.0f} GFLOP/s\n")
+    peak = best_product_rate()
+    print(f"{machine()}; best float32 product {peak / 1e9:.0f} GFLOP/s\n")
     print_header("Work", "ms", "Speed-up over", "Share of best product rate")
-    for case, targets in cpu_work() if on_cpu else cuda_work():
+    for case, targets in work():
         if arguments.only not in case.name:
             continue
-        ours = {backend: case.ours(backend) for backend in (["auto"] if on_cpu else ["torch", "triton"])}
-        losses = ours | {name: loss for name, loss in case.peers.items() if name in targets}
-        if case.exact:
-            values = [loss(*case.inputs).item() for name, loss in losses.items() if name != "compiled"]
-            assert max(values) - min(values) < 1e-5 + 1e-2 * abs(values[0]), (case.name, values)
-        times = race({name: training_step(loss, case.inputs) for name, loss in losses.items()})
-        for backend in ours:
-            share = f"{case.flops / times[backend] / peak:.0%}" if case.flops and case.flops > 5e8 else ""
-            name = case.name if on_cpu else f"{case.name} ({backend})"
-            print_row([name, f"{times[backend] * 1e3:.3g}", verdicts(times, backend, targets), share])
+        times = cases.time_case(case, ["auto"], targets)
+        share = f"{case.flops / times['auto'] / peak:.0%}" if case.flops and case.flops > 5e8 else ""
+        print_row([case.name, milliseconds(times["auto"]), verdicts(times, "auto", targets), share])
 
 
 if __name__ == "__main__":

@@ -9,14 +9,18 @@ from torch import Tensor
 from coalign.domain import GaussianKernel
 
 
-def joint_kernel(source: Sequence[Tensor], target: Sequence[Tensor], kernels: Sequence[Sequence[GaussianKernel]]) -> Tensor:
+def joint_kernel(
+    source: Sequence[Tensor], target: Sequence[Tensor], kernels: Sequence[Sequence[GaussianKernel]]
+) -> Tensor:
     joint = None
     for ours, theirs, layer in zip(source, target, kernels, strict=True):
         rows = torch.cat((ours, theirs))
         norms = (rows * rows).sum(1)
         distances = torch.addmm(norms[:, None] + norms, rows, rows.T, alpha=-2)
         if layer[0].track_running_stats:
-            base = distances.detach().median() if layer[0].bandwidth == "median" else distances.detach().mean()
+            base = (
+                distances.detach().median() if layer[0].bandwidth == "median" else distances.detach().mean()
+            )
         widths = [k.alpha * base if k.track_running_stats else k.sigma**2 for k in layer]
         matrices = [torch.exp(distances * (-0.5 / width)) for width in widths]
         mixture = sum(matrices[1:], matrices[0])
@@ -32,7 +36,10 @@ def unbiased_coefficients(n: int, m: int, dtype: torch.dtype, device: torch.devi
 
 
 def jmmd(
-    source: Sequence[Tensor], target: Sequence[Tensor], kernels: Sequence[Sequence[GaussianKernel]], coefficients: Tensor
+    source: Sequence[Tensor],
+    target: Sequence[Tensor],
+    kernels: Sequence[Sequence[GaussianKernel]],
+    coefficients: Tensor,
 ) -> Tensor:
     """`coefficients` is built once, outside the timed loop."""
     return (joint_kernel(source, target, kernels) * coefficients).sum()
@@ -41,7 +48,10 @@ def jmmd(
 def dense_tcc(embs: Tensor, loss_type: str = "regression_mse_var", temperature: float = 0.1) -> Tensor:
     batch, length, channels = embs.shape
     first, second = torch.triu_indices(batch, batch, 1, device=embs.device)
-    home, away = embs.index_select(0, torch.cat((first, second))), embs.index_select(0, torch.cat((second, first)))
+    home, away = (
+        embs.index_select(0, torch.cat((first, second))),
+        embs.index_select(0, torch.cat((second, first))),
+    )
     scale = 1 / (channels * temperature)
 
     def logits(queries: Tensor, frames: Tensor) -> Tensor:
@@ -51,7 +61,9 @@ def dense_tcc(embs: Tensor, loss_type: str = "regression_mse_var", temperature: 
     back = logits(logits(home, away).softmax(2) @ away, home)
     starts = torch.arange(length, device=embs.device)
     if loss_type == "classification":
-        return torch.nn.functional.cross_entropy(back.flatten(0, 1), starts.repeat(len(back)), label_smoothing=0.1)
+        return torch.nn.functional.cross_entropy(
+            back.flatten(0, 1), starts.repeat(len(back)), label_smoothing=0.1
+        )
     landing, times = back.softmax(2), starts.to(embs.dtype) / length
     mean = landing @ times
     if loss_type == "regression_mse":

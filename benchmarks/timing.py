@@ -54,6 +54,10 @@ def machine(device: str = "cpu") -> str:
     return f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
 
 
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.3g}" if seconds < 0.1 else f"{seconds * 1e3:,.0f}"
+
+
 def print_header(*columns: str) -> None:
     print_row(columns)
     print("|" + "---|" * len(columns))

@@ -1,16 +1,31 @@
-import hypothesis
+import importlib.util
+import os
+import socket
+
 import pytest
 import torch
 
 from coalign.ops import arithmetic, dense_cycles, kernel_tiles
 
-hypothesis.settings.register_profile("quick", derandomize=True, max_examples=20, deadline=None, database=None)
-hypothesis.settings.load_profile("quick")
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are first imported
+
+if importlib.util.find_spec("hypothesis"):  # `make gpu` runs without it
+    from hypothesis import settings
+
+    settings.register_profile("quick", derandomize=True, max_examples=20, deadline=None, database=None)
+    settings.load_profile("quick")
 
 
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 @pytest.fixture

@@ -4,11 +4,21 @@ import random
 
 import torch
 
-from coalign.domain import GaussianKernel
+from coalign.domain import GaussianKernel, mmd
+from coalign.temporal import TCCLoss, compute_alignment_loss
 
 LOSS_TYPES = ["regression_mse", "regression_mse_var", "regression_huber", "classification"]
 ESTIMATORS = ["biased", "unbiased", "linear"]
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TOLERANCE = {torch.float64: 1e-9, torch.float32: 1e-4, torch.bfloat16: 1e-2, torch.float16: 2e-3}
+
+# One of each operator. Each takes a (2, N, F) tensor.
+LOSSES = {
+    "quadratic": lambda x: mmd(x[0], x[1]),
+    "linear": lambda x: mmd(x[0], x[1], estimator="linear"),
+    "dense": lambda x: TCCLoss(num_cycles=None)(x.mT),
+    "sampled": lambda x: compute_alignment_loss(x, generator=torch.Generator().manual_seed(0)),
+}
 
 
 def fixed(sigma):

@@ -5,20 +5,12 @@ import sys
 
 import pytest
 import torch
-from harness import fixed, value_and_gradient
+from harness import LOSSES, fixed, value_and_gradient
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from coalign.domain import mmd
-from coalign.temporal import TCCLoss, compute_alignment_loss
 
-# Each takes a (2, N, F) tensor.
-LOSSES = {
-    "quadratic": lambda x: mmd(x[0], x[1]),
-    "linear": lambda x: mmd(x[0], x[1], estimator="linear"),
-    "dense": lambda x: TCCLoss(num_cycles=None)(x.mT),
-    "sampled": lambda x: compute_alignment_loss(x, generator=torch.Generator().manual_seed(0)),
-}
 every_loss = pytest.mark.parametrize("loss", LOSSES.values(), ids=list(LOSSES))
 
 
@@ -75,7 +67,11 @@ def test_autocast_and_layout_change_nothing(loss):
     expected = value_and_gradient(loss, [x])
     with torch.autocast("cpu", torch.bfloat16):
         torch.testing.assert_close(value_and_gradient(loss, [x]), expected, rtol=0, atol=0)
-    for strided in (x.mT.contiguous().mT, x.repeat_interleave(2, 1)[:, ::2], x.permute(1, 2, 0).contiguous().permute(2, 0, 1)):
+    for strided in (
+        x.mT.contiguous().mT,
+        x.repeat_interleave(2, 1)[:, ::2],
+        x.permute(1, 2, 0).contiguous().permute(2, 0, 1),
+    ):
         torch.testing.assert_close(value_and_gradient(loss, [strided]), expected, rtol=1e-3, atol=1e-4)
 
 

@@ -135,7 +135,9 @@ def test_biased_estimate_of_a_sample_against_itself_is_zero(rows):
 
 
 def test_linear_estimate_averages_zero_on_equal_distributions():
-    values = torch.stack([mmd(torch.randn(64, 4), torch.randn(48, 4), estimator="linear") for _ in range(400)])
+    values = torch.stack(
+        [mmd(torch.randn(64, 4), torch.randn(48, 4), estimator="linear") for _ in range(400)]
+    )
     assert values.mean().abs() < 3 * values.std() / 20
 
 
@@ -166,7 +168,9 @@ def test_layers_are_flattened_after_the_first_axis():
 @pytest.mark.parametrize("kernels", KERNELS)
 def test_constant_features_give_zero(estimator, kernels):
     rows = [torch.full((7, 3), 0.1)] * 2 + [torch.full((6, 3), 0.1)] * 2
-    value, gradients = value_and_gradient(lambda *x: jmmd(x[:2], x[2:], KERNELS[kernels], estimator=estimator), rows)
+    value, gradients = value_and_gradient(
+        lambda *x: jmmd(x[:2], x[2:], KERNELS[kernels], estimator=estimator), rows
+    )
     assert abs(value) < 1e-5
     assert not any(gradient.any() for gradient in gradients)
     assert GaussianKernel()(rows[0]).eq(1).all()

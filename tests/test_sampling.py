@@ -42,12 +42,16 @@ def test_the_sampled_loss_averages_to_the_dense_one():
     embs = torch.randn(5, 8, 4)
     options = {"mask": ragged_mask(5, 8), "groups": [0, 1, 0, 1, 0], "loss_type": "regression_mse"}
     dense = compute_alignment_loss(embs, num_cycles=None, **options)
-    assert compute_alignment_loss(embs, num_cycles=50_000, **options).item() == pytest.approx(dense, rel=0.03)
+    assert compute_alignment_loss(embs, num_cycles=50_000, **options).item() == pytest.approx(
+        dense.item(), rel=0.03
+    )
 
 
 def test_a_generator_is_the_only_source_of_randomness():
     embs, state = torch.randn(5, 8, 4), torch.get_rng_state()
-    first, second = (compute_alignment_loss(embs, generator=torch.Generator().manual_seed(3)) for _ in range(2))
+    first, second = (
+        compute_alignment_loss(embs, generator=torch.Generator().manual_seed(3)) for _ in range(2)
+    )
     gen_cycles(3, 4, generator=torch.Generator())
     assert first == second
     assert torch.equal(state, torch.get_rng_state())

@@ -4,7 +4,10 @@ from coalign.domain.adversarial import GradientReverseLayer, Theta
 from coalign.domain.classifier import ImageClassifier
 from coalign.domain.discrepancy import jmmd, mmd
 from coalign.domain.kernels import GaussianKernel
-from coalign.domain.modules import JointMultipleKernelMaximumMeanDiscrepancy, MultipleKernelMaximumMeanDiscrepancy
+from coalign.domain.modules import (
+    JointMultipleKernelMaximumMeanDiscrepancy,
+    MultipleKernelMaximumMeanDiscrepancy,
+)
 
 __all__ = [
     "GaussianKernel",

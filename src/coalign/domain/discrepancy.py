@@ -9,7 +9,7 @@ from torch import Tensor
 from coalign.domain.kernels import DEFAULT_KERNELS, Kernel, as_gaussians, kernel_list
 from coalign.domain.samples import Sample, check_size, checked_samples, normalized_weights, pooled_over_ranks
 from coalign.ops.arithmetic import working_dtype
-from coalign.ops.backends import BACKENDS, Backend
+from coalign.ops.backends import BACKENDS, Backend, choose_engine
 from coalign.ops.checks import check_choice
 from coalign.ops.discrepancy import linear_chain, linear_discrepancy, quadratic_discrepancy
 from coalign.ops.distributed import has_other_ranks
@@ -48,13 +48,15 @@ def jmmd(
 
     >>> features, scores = torch.arange(12.0).view(4, 3), torch.eye(4)
     >>> jmmd([features, scores], [features + 6, scores], estimator="biased").round(decimals=3)
-    tensor(3.7140)
+    tensor(7.9470)
     """
     check_choice("estimator", estimator, _ESTIMATORS)
     check_choice("backend", backend, BACKENDS)
-    samples = checked_samples(Sample("source", source, source_weights), Sample("target", target, target_weights))
+    samples = checked_samples(
+        Sample("source", source, source_weights), Sample("target", target, target_weights)
+    )
     listed = [DEFAULT_KERNELS] * len(source) if kernels is None else layer_kernels(kernels)
-    return estimate(*samples, listed, estimator, gather, backend)[0]
+    return estimate(*samples, listed, estimator, gather, choose_engine(backend, [*source, *target]))[0]
 
 
 def mmd(
@@ -72,7 +74,7 @@ def mmd(
 
     >>> rows = torch.arange(12.0).view(4, 3)
     >>> mmd(rows, rows + 6, estimator="biased").round(decimals=3)
-    tensor(1.7130)
+    tensor(1.8410)
     """
     return jmmd(
         [source],
@@ -99,7 +101,7 @@ def estimate(
     kernels: Sequence[Iterable[Kernel]],
     estimator: str,
     gather: bool,
-    backend: str,
+    engine: str,
     thetas: Iterable[Callable[[Tensor], Tensor]] | None = None,
 ) -> tuple[Tensor, int, int]:
     """The estimate between checked samples, and the numbers of rows behind it."""
@@ -110,11 +112,13 @@ def estimate(
         )
     weighted = source.weights is not None or target.weights is not None
     if weighted and estimator == "linear":
-        raise ValueError("source_weights and target_weights need estimator 'biased' or 'unbiased', got 'linear'")
+        raise ValueError(
+            "source_weights and target_weights need estimator 'biased' or 'unbiased', got 'linear'"
+        )
     gaussians = as_gaussians(kernels)
     gather = gather and has_other_ranks()
     if gather:
-        source, target = pooled_over_ranks((source, target), (estimator, gaussians, backend))
+        source, target = pooled_over_ranks((source, target), (estimator, gaussians, engine))
     check_size(source, estimator)
     check_size(target, estimator)
     if thetas is not None:
@@ -128,11 +132,13 @@ def estimate(
     else:
         if weighted:
             inputs += [normalized_weights(source, estimator), normalized_weights(target, estimator)]
-        value = quadratic_discrepancy(inputs, *gaussians, estimator == "unbiased", gather, backend)
+        value = quadratic_discrepancy(inputs, *gaussians, estimator == "unbiased", gather, engine)
     return value, source.size, target.size
 
 
-def _mapped(source: Sample, target: Sample, thetas: Iterable[Callable[[Tensor], Tensor]]) -> tuple[Sample, Sample]:
+def _mapped(
+    source: Sample, target: Sample, thetas: Iterable[Callable[[Tensor], Tensor]]
+) -> tuple[Sample, Sample]:
     pooled = []
     for theta, ours, theirs in zip(thetas, source.layers, target.layers, strict=True):
         rows = torch.cat((ours, theirs))
@@ -159,14 +165,18 @@ def kernel_matrix(source: Sample, target: Sample, kernels: Sequence[Iterable[Ker
     return joint
 
 
-def _through_matrices(source: Sample, target: Sample, kernels: Sequence[Iterable[Kernel]], estimator: str) -> Tensor:
+def _through_matrices(
+    source: Sample, target: Sample, kernels: Sequence[Iterable[Kernel]], estimator: str
+) -> Tensor:
     joint = kernel_matrix(source, target, kernels)
     if estimator == "linear":
         chain = linear_chain((source.size, target.size), joint.device)
         terms = joint[chain[:, None, :-1], chain[None, :, 1:]].mean(2)
         return terms[0, 0] + terms[1, 1] - terms[0, 1] - terms[1, 0]
     unbiased = estimator == "unbiased"
-    weights = PairWeights(normalized_weights(source, estimator), normalized_weights(target, estimator), unbiased)
+    weights = PairWeights(
+        normalized_weights(source, estimator), normalized_weights(target, estimator), unbiased
+    )
     # Sums, not matrix products, which autocast would round to half precision.
     coefficients = weights.left[:, :1] * weights.right[:, 0] + weights.left[:, 1:] * weights.right[:, 1]
     terms = joint * coefficients

@@ -43,7 +43,8 @@ class GaussianKernel(nn.Module):
     ) -> None:
         super().__init__()
         # Widths are often computed from data, and then arrive as 0-d tensors.
-        sigma, alpha = (value.item() if isinstance(value, Tensor) else value for value in (sigma, alpha))
+        sigma = sigma.item() if isinstance(sigma, Tensor) else sigma
+        alpha = alpha.item() if isinstance(alpha, Tensor) else alpha
         check_choice("bandwidth", bandwidth, tuple(_BASES))
         if not track_running_stats:
             check_positive("sigma (with track_running_stats=False)", sigma)
@@ -98,14 +99,14 @@ def kernel_list(name: str, kernels: Kernel | Iterable[Kernel]) -> list[Kernel]:
 
 def as_gaussians(kernels: Sequence[Iterable[Kernel]]) -> Gaussians | None:
     """The description that the fused operators take, or None if a kernel is of another kind."""
-    counts, bases, factors = [], [], []
+    gaussians = Gaussians([], [], [])
     for layer in kernels:
-        before = len(bases)
+        before = len(gaussians.bases)
         for kernel in layer:
             if not isinstance(kernel, GaussianKernel) or type(kernel).forward is not GaussianKernel.forward:
                 return None
             basis, factor = kernel._width()
-            bases.append(basis)
-            factors.append(factor)
-        counts.append(len(bases) - before)
-    return Gaussians(counts, bases, factors)
+            gaussians.bases.append(basis)
+            gaussians.factors.append(factor)
+        gaussians.counts.append(len(gaussians.bases) - before)
+    return gaussians

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from coalign.domain.discrepancy import estimate, layer_kernels
 from coalign.domain.kernels import Kernel, kernel_list
 from coalign.domain.samples import Sample, checked_samples
-from coalign.ops.backends import BACKENDS, Backend
+from coalign.ops.backends import BACKENDS, Backend, choose_engine
 from coalign.ops.checks import check_choice
 
 
@@ -37,7 +37,8 @@ class _PublishedLoss(nn.Module):
     ) -> Tensor:
         samples = checked_samples(Sample("z_s", z_s), Sample("z_t", z_t))
         estimator = "linear" if self.linear else "unbiased"
-        value, n, m = estimate(*samples, kernels, estimator, self.gather, self.backend, thetas)
+        engine = choose_engine(self.backend, [*z_s, *z_t])
+        value, n, m = estimate(*samples, kernels, estimator, self.gather, engine, thetas)
         return value + (1 / (n - 1) + 1 / (m - 1))
 
     def extra_repr(self) -> str:
@@ -76,7 +77,9 @@ class JointMultipleKernelMaximumMeanDiscrepancy(_PublishedLoss):
             raise ValueError("kernels must hold one list of kernels for each layer, got none")
         self.thetas = _modules(thetas) if thetas else None
         if self.thetas is not None and len(self.thetas) != len(self.kernels):
-            raise ValueError(f"thetas must have one entry a layer, {len(self.kernels)}, got {len(self.thetas)}")
+            raise ValueError(
+                f"thetas must have one entry a layer, {len(self.kernels)}, got {len(self.thetas)}"
+            )
 
     def forward(self, z_s: Sequence[Tensor], z_t: Sequence[Tensor]) -> Tensor:
         """`z_s` and `z_t` hold one (n, ...) and one (m, ...) tensor a layer. Returns a 0-d tensor."""
@@ -90,7 +93,12 @@ class MultipleKernelMaximumMeanDiscrepancy(_PublishedLoss):
     """
 
     def __init__(
-        self, kernels: Sequence[Kernel], linear: bool = False, *, gather: bool = False, backend: Backend = "auto"
+        self,
+        kernels: Sequence[Kernel],
+        linear: bool = False,
+        *,
+        gather: bool = False,
+        backend: Backend = "auto",
     ) -> None:
         super().__init__(linear, gather, backend)
         self.kernels = _modules(kernel_list("kernels", kernels))

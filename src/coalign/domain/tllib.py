@@ -28,7 +28,9 @@ class ImageClassifier(classifier.ImageClassifier):
     ) -> None:
         super().__init__(backbone, num_classes, bottleneck_dim)
         self.finetune = finetune
-        self.pool_layer = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()) if pool_layer is None else pool_layer
+        self.pool_layer = (
+            nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()) if pool_layer is None else pool_layer
+        )
 
     def _pool(self, activations: Tensor) -> Tensor:
         return super()._pool(self.pool_layer(activations))

@@ -1,6 +1,7 @@
 """Element-wise building blocks that stay fast on a CPU and never make the host wait for a GPU."""
 
 import math
+from array import array
 
 import torch
 from torch import Tensor
@@ -13,6 +14,10 @@ Scalar = float | Tensor
 # Results below 2**floor become exact zeros: denormal numbers slow exp2 and matrix products many times over.
 _EXPONENT_FLOOR = {torch.float32: -80.0, torch.float64: -800.0}
 _FUSED_SOFTMAX_ELEMENTS = 1 << 15
+
+# glibc hands freed memory back to the system once it exceeds twice the largest block freed so far, so every
+# tile would fault its pages in anew, at up to half the speed. One untouched block lifts that above a tile's needs.
+torch.empty(1 << 23, dtype=torch.uint8, device="cpu")
 
 
 def working_dtype(*tensors: Tensor) -> torch.dtype:
@@ -30,6 +35,11 @@ def readable(tensor: Tensor) -> bool:
 
 def scalar(value: Tensor) -> Scalar:
     return value.item() if value.is_cpu else value
+
+
+def index_tensor(indices: list[int]) -> Tensor:
+    """A non-empty list as a CPU tensor, several times faster than torch.tensor."""
+    return torch.frombuffer(array("q", indices), dtype=torch.int64)
 
 
 def add_scaled(base: Tensor, term: Tensor, factor: Scalar, out: Tensor | None = None) -> Tensor:
@@ -64,6 +74,8 @@ def squared_norms(rows: Tensor) -> Tensor:
     """Over the last axis."""
     if rows.stride(-1) == 1:  # vector_norm needs no temporary, but crawls along a strided axis
         return torch.linalg.vector_norm(rows, dim=-1).square_()
+    if rows.is_cpu and rows.dim() == 3 and rows.numel() > 1 << 19:  # keep the squares in cache
+        return torch.cat([(part * part).sum(-1) for part in rows.chunk(rows.numel() >> 17)])
     return (rows * rows).sum(-1)
 
 

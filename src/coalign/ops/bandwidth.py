@@ -23,7 +23,7 @@ class Basis(IntEnum):
 def centred(parts: Sequence[Tensor]) -> Tensor:
     """The pooled rows minus their mean, so that ‖a‖² + ‖b‖² − 2a·b does not cancel."""
     # Taking off one row first leaves exact zeros in constant columns; a rounded mean would not.
-    rows = torch.cat(list(parts)).sub_(parts[0][0])
+    rows = torch.cat(tuple(parts)).sub_(parts[0][0])
     return rows.sub_(rows.sum(0), alpha=1 / rows.shape[0])
 
 
@@ -42,7 +42,8 @@ def _median_squared_distance(rows: Tensor) -> Tensor:
     rows = rows[:: -(-rows.shape[0] // MEDIAN_ROWS)]
     # Centre on the row of median norm. Outliers cannot drag it away, and when most pairs coincide it is one
     # of the duplicates, whose distances then come out as exact zeros.
-    rows = rows - rows.index_select(0, squared_norms(rows).median(0, keepdim=True).indices)
+    middle = rows.shape[0] // 2
+    rows = rows - rows.index_select(0, squared_norms(rows).argsort()[middle : middle + 1])
     norms = squared_norms(rows).mul_(-0.5)
     distances = _upper_triangle(product(rows, rows.T, norms).add_(norms.unsqueeze(1)))  # of −d²/2
     if distances.is_cpu:

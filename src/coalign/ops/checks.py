@@ -19,7 +19,7 @@ def check_count(name: str, value: object, least: int) -> None:
 
 
 def check_positive(name: str, value: Any) -> None:
-    if not isinstance(value, float | Real) or not 0 < value < math.inf:
+    if not isinstance(value, float | Real) or not 0 < float(value) < math.inf:
         raise ValueError(f"{name} must be a positive, finite number, got {value!r}")
 
 

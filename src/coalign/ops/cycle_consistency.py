@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from coalign.ops import backends
+from coalign.ops.arithmetic import index_tensor
 from coalign.ops.distributed import share_of_work
 from coalign.ops.frames import SIMILARITY_SCHEMA, Frames, Similarity
 from coalign.ops.fused import Evaluation, fused_operator
 from coalign.ops.landing import SCORING_SCHEMA, Scoring, score_offsets
 
-_OPTIONS_SCHEMA = f"str backend, {SIMILARITY_SCHEMA}, {SCORING_SCHEMA}"
+_OPTIONS_SCHEMA = f"str engine, {SIMILARITY_SCHEMA}, {SCORING_SCHEMA}"
 
 
 def _split(options: tuple) -> tuple[Similarity, Scoring]:
@@ -39,7 +40,7 @@ def dense_cycle_loss(
     times: Tensor,
     groups: Tensor | None,
     divide: bool,
-    backend: str,
+    engine: str,
     *options: Any,
 ) -> Evaluation:
     """The mean over ordered pairs of usable sequences in one group, and over the first one's frames.
@@ -61,12 +62,14 @@ def dense_cycle_loss(
             pairs, pair_weights = pairs[:, pair_weights], pair_weights[pair_weights]
         pair_weights = pair_weights.to(times.dtype).div_(pair_weights.sum().clamp_min_(1).mul_(2))
 
-    frames, shares, share = Frames(embeddings, valid, similarity), _frame_shares(valid, times), share_of_work(divide)
-    if divide:
-        pairs, pair_weights = pairs[:, share.rank :: share.ranks], pair_weights[share.rank :: share.ranks]
+    frames, shares, share = (
+        Frames(embeddings, valid, similarity),
+        _frame_shares(valid, times),
+        share_of_work(divide),
+    )
     timeline = shares if scoring.loss_type == "classification" else times
-    walk = backends.choose(backend, embeddings).dense_cycles
-    value, gradient = walk(frames, timeline, shares, pairs, pair_weights, scoring, wanted[0])
+    walk = backends.operators(engine, embeddings).dense_cycles
+    value, gradient = walk(frames, timeline, shares, pairs, pair_weights, scoring, wanted[0], share)
     share.sum_over_ranks_(value, gradient)
     return Evaluation(value, [None if gradient is None else frames.embedding_gradient(gradient)])
 
@@ -81,7 +84,9 @@ def linked_sequences(valid: Tensor | None, groups: Tensor | None) -> Tensor:
     return linked if groups is None else linked & (groups.unsqueeze(1) == groups)
 
 
-@fused_operator(f"Tensor? valid, Tensor times, Tensor visits, Tensor starts, Tensor? possible, {_OPTIONS_SCHEMA}")
+@fused_operator(
+    f"Tensor? valid, Tensor times, Tensor visits, Tensor starts, Tensor? possible, {_OPTIONS_SCHEMA}"
+)
 def sampled_cycle_loss(
     inputs: list[Tensor],
     wanted: list[bool],
@@ -90,7 +95,7 @@ def sampled_cycle_loss(
     visits: Tensor,
     starts: Tensor,
     possible: Tensor | None,
-    backend: str,
+    engine: str,
     *options: Any,
 ) -> Evaluation:
     """The mean over listed cycles, or zero if the 0-d `possible` is false.
@@ -110,12 +115,14 @@ def sampled_cycle_loss(
         valid = visited.unsqueeze(1).expand(times.shape) if valid is None else valid & visited.unsqueeze(1)
     if rows is not None:
         channels_first = embeddings.stride(1) == 1
-        embeddings = embeddings.mT.index_select(0, rows).mT if channels_first else embeddings.index_select(0, rows)
+        embeddings = (
+            embeddings.mT.index_select(0, rows).mT if channels_first else embeddings.index_select(0, rows)
+        )
         valid, times = None if valid is None else valid.index_select(0, rows), times.index_select(0, rows)
 
     frames = Frames(embeddings, valid, similarity, (visits[-1], starts), scratch=rows is not None)
     timeline = _frame_shares(valid, times) if scoring.loss_type == "classification" else times
-    walk = backends.choose(backend, embeddings).sampled_cycles
+    walk = backends.operators(engine, embeddings).sampled_cycles
     value, gradient = walk(frames, timeline, visits, starts, weight, scoring, wanted[0])
     return Evaluation(value, [None if gradient is None else frames.embedding_gradient(gradient)], rows)
 
@@ -132,7 +139,8 @@ def _visited_sequences(visits: Tensor, embeddings: Tensor) -> tuple[Tensor | Non
     # Ordered by their mean hop, the sequences of each hop lie close together.
     kept = sorted(hops, key=lambda sequence: sum(hops[sequence]) / len(hops[sequence]))
     position = {sequence: index for index, sequence in enumerate(kept)}
-    return visits.new_tensor(kept), visits.new_tensor([[position[s] for s in sequences] for sequences in listed])
+    renumbered = index_tensor([position[sequence] for sequences in listed for sequence in sequences])
+    return index_tensor(kept), renumbered.view(visits.shape)
 
 
 @fused_operator(f"Tensor offsets, {SCORING_SCHEMA}")

@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 
 from coalign.ops.arithmetic import softmax, softmax_gradient, tile_slices
+from coalign.ops.distributed import Share
 from coalign.ops.frames import Frames
 from coalign.ops.landing import Scoring, score_landings
 from coalign.ops.products import product
 
-CPU_BLOCK = 1 << 18  # logits in a block: near the cache on a CPU,
+CPU_BLOCK = 1 << 17  # logits in a block: near the cache on a CPU,
 DEVICE_BLOCK = 1 << 25  # few, large launches on a GPU
 MIN_ROWS = 128  # thinner blocks starve the matrix products
 
@@ -21,23 +22,26 @@ def evaluate(
     pair_weights: Tensor,
     scoring: Scoring,
     differentiate: bool,
+    share: Share,
 ) -> tuple[Tensor, Tensor | None]:
-    """The weighted sum of the losses, and its gradient at `frames.vectors`.
+    """This rank's share of the weighted sum of the losses, and its gradient at `frames.vectors`.
 
     Each of the (2, U) unordered `pairs` is cycled both ways. The cycle from frame i of sequence a counts
     start_weights[a, i] × pair_weights[u]. `timeline` (B, T) is as in `score_landings`.
     """
-    batch, length, channels = frames.vectors.shape
+    _, length, channels = frames.vectors.shape
     block = CPU_BLOCK if frames.vectors.is_cpu else DEVICE_BLOCK
+    ordered_in_chunk = min(block // (length * max(length, channels)), 2 * pairs.shape[1] // share.ranks)
     walk = _Walk(frames, timeline, start_weights, scoring, differentiate)
-    if length <= 2 * channels and length * length <= 4 * block:
-        for chunk in tile_slices(pairs.shape[1], max(1, block // (2 * length * max(length, channels)))):
+    if length <= 2 * channels and length * length <= 2 * block:
+        for chunk in tile_slices(pairs.shape[1], max(1, ordered_in_chunk // 2))[share.rank :: share.ranks]:
             walk.through_similarities(pairs[:, chunk], pair_weights[chunk])
     else:
         row_tiles = tile_slices(length, max(MIN_ROWS, block // length))
         ordered, weights = torch.cat((pairs, pairs.flip(0)), 1), pair_weights.repeat(2)
-        for chunk in tile_slices(ordered.shape[1], max(1, block // (length * max(length, channels)))):
-            walk.through_neighbours(ordered[:, chunk], weights[chunk], row_tiles)
+        for index, chunk in enumerate(tile_slices(ordered.shape[1], max(1, ordered_in_chunk))):
+            if own := row_tiles[(share.rank - index * len(row_tiles)) % share.ranks :: share.ranks]:
+                walk.through_neighbours(ordered[:, chunk], weights[chunk], own)
     if not differentiate:
         return walk.total(), None
     return walk.total(), frames.add_bias_gradient_(walk.gradient, walk.at_bias)
@@ -100,7 +104,7 @@ class _Walk:
         if self.differentiate:
             # Channels first, so that the products below transpose only their small operand.
             at_home, at_away = home.new_zeros(2, home.shape[0], home.shape[2], home.shape[1])
-            at_starts = torch.empty_like(home)
+            at_starts = torch.zeros_like(home)
             at_home_bias, at_away_bias = home.new_zeros(2, *home.shape[:2])
         for rows in row_tiles:
             queries = home[:, rows] * self.scale

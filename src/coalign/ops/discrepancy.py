@@ -30,7 +30,7 @@ def _by_domain(pooled: list[Tensor | None], sizes: tuple[int, int]) -> list[Tens
     return [half[0] for half in halves] + [half[1] for half in halves]
 
 
-@fused_operator(f"{GAUSSIANS_SCHEMA}, bool unbiased, bool divide, str backend")
+@fused_operator(f"{GAUSSIANS_SCHEMA}, bool unbiased, bool divide, str engine")
 def quadratic_discrepancy(
     inputs: list[Tensor],
     wanted: list[bool],
@@ -39,7 +39,7 @@ def quadratic_discrepancy(
     factors: list[float],
     unbiased: bool,
     divide: bool,
-    backend: str,
+    engine: str,
 ) -> Evaluation:
     """The biased or unbiased estimate. Two further inputs, if given, are row weights that each sum to 1.
 
@@ -55,7 +55,7 @@ def quadratic_discrepancy(
         weights = uniform_pair_weights(sizes, unbiased, inputs[0])
 
     share = share_of_work(divide)
-    value, forces = backends.choose(backend, inputs[0]).weighted_sum(layers, weights, wanted_layers, share)
+    value, forces = backends.operators(engine, inputs[0]).weighted_sum(layers, weights, wanted_layers, share)
     share.sum_over_ranks_(value, *forces)
     for layer, force in zip(layers, forces, strict=True):
         if force is not None:

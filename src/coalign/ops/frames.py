@@ -53,8 +53,13 @@ class Frames:
             self._lengths = squared_norms(vectors).sqrt_().clamp_min_(_SMALLEST_NORM).unsqueeze(2)
             vectors = self._directions = torch.div(vectors, self._lengths, out=vectors if scratch else None)
             scratch = False
+        if anchors is not None:
+            self.anchored = vectors[anchors]  # (C, D)
         if self.centred:
-            centre = _mean_frame(vectors, valid) if anchors is None else vectors[anchors].mean(0)
+            if anchors is None:
+                centre = _mean_frame(vectors, valid)
+            else:
+                self.anchored.sub_(centre := self.anchored.mean(0))
             vectors, scratch = torch.sub(vectors, centre, out=vectors if scratch else None), True
             bias = squared_norms(vectors).mul_(-self.scale / 2)
         else:

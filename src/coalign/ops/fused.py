@@ -38,7 +38,8 @@ def _refuse_second_derivatives() -> None:
 class _Eager(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, evaluate: Callable[[], Evaluation], *inputs: Tensor) -> Tensor:
-        value, gradients, ctx.rows = evaluate()
+        with torch._C._AutoDispatchBelowADInplaceOrView():  # as in a custom operator: no view bookkeeping
+            value, gradients, ctx.rows = evaluate()
         ctx.row_count = inputs[0].shape[0]
         ctx.save_for_backward(*gradients)
         return value
@@ -110,7 +111,10 @@ def _register(name: str, schema: str, evaluate: Callable[..., Evaluation]) -> Ca
         return gradients, *[None] * (len(ctx.needs_input_grad) - 1)
 
     operator = torch.library.custom_op(
-        f"coalign::{name}", run, mutates_args=(), schema=f"(Tensor[] inputs, bool[] wanted, {schema}) -> Tensor[]"
+        f"coalign::{name}",
+        run,
+        mutates_args=(),
+        schema=f"(Tensor[] inputs, bool[] wanted, {schema}) -> Tensor[]",
     )
     operator.register_fake(shapes)
     operator.register_autograd(backward, setup_context=save)

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -28,33 +30,52 @@ class Gaussians(NamedTuple):
 GAUSSIANS_SCHEMA = "int[] counts, int[] bases, float[] factors"
 
 
+class _Ladder(NamedTuple):
+    """A layer's kernels, widest first: one half as wide as the one before is then its square."""
+
+    bases: tuple[int, ...]
+    widest: float  # the first kernel's factor
+    ratios: tuple[float, ...]  # the first factor over each
+    squares: tuple[bool, ...]  # for each kernel after the first
+
+
+@lru_cache(maxsize=256)
+def _ladder(*kernels: tuple[int, float]) -> _Ladder:
+    ordered = sorted(kernels, reverse=True)
+    bases, factors = zip(*ordered, strict=True)
+    squares = tuple(wide == (basis, 2 * factor) for wide, (basis, factor) in pairwise(ordered))
+    return _Ladder(bases, factors[0], tuple(factors[0] / factor for factor in factors), squares)
+
+
 class Layer:
     """Centred rows whose kernel is Σₖ 2^(ratios[k] · exponent), with exponent = −rate · d²/2."""
 
     def __init__(self, parts: Sequence[Tensor], bases: Sequence[int], factors: Sequence[float]) -> None:
-        self.rows = centred(parts)  # (N, F)
-        self.norms = squared_norms(self.rows)  # (N,)
-        variance = scalar(self.norms.sum()) / self.rows.shape[0]
-        statistics = {basis: squared_distance_statistic(basis, self.rows, 2 * variance) for basis in set(bases)}
-        # Widest first: a kernel half as wide as the one before is then its square.
-        kernels = sorted(zip(bases, factors, strict=True), reverse=True)
-        first_basis, first_factor = kernels[0]
-        self.rate: Scalar = LOG2_E / (first_factor * statistics[first_basis])
-        self.ratios: list[Scalar] = [
-            first_factor / factor * (1.0 if basis == first_basis else statistics[first_basis] / statistics[basis])
-            for basis, factor in kernels
-        ]
+        self.rows = rows = centred(parts)  # (N, F)
+        self.norms = squared_norms(rows)  # (N,)
+        mean = scalar(self.norms.sum()) * (2 / rows.shape[0])  # of d² over all pairs
+        bases, widest, ratios, self.squares = _ladder(*zip(bases, factors, strict=True))
+        first = squared_distance_statistic(bases[0], rows, mean)
+        self.rate: Scalar = LOG2_E / widest / first
+        self.ratios: Sequence[Scalar] = ratios
+        if bases[0] != bases[-1]:
+            changes = {b: first / squared_distance_statistic(b, rows, mean) for b in set(bases) - {bases[0]}}
+            self.ratios = [
+                ratio * changes.get(basis, 1.0) for basis, ratio in zip(bases, ratios, strict=True)
+            ]
         self._needs_float64_above = None
-        if isinstance(variance, float) and self.rows.dtype is torch.float32:
-            reach = self.rate * variance / 2
-            fragile = [ratio for ratio in self.ratios if ratio * reach > _FLOAT32_REACH]
-            if fragile:
-                self._needs_float64_above = _NEGLIGIBLE_EXPONENT / min(fragile) - 1e-5 * reach
+        if isinstance(mean, float) and rows.dtype is torch.float32:
+            reach = self.rate * mean / 4
+            if reach * max(self.ratios) > _FLOAT32_REACH:
+                widest_fragile = min(ratio for ratio in self.ratios if ratio * reach > _FLOAT32_REACH)
+                self._needs_float64_above = _NEGLIGIBLE_EXPONENT / widest_fragile - 1e-5 * reach
 
     def exponents(self, rows: slice | None = None, columns: slice | None = None) -> Tensor:
         """One tile of exponents, or all of them. Those of a row with itself are unreliable but finite."""
         left, left_norms = (self.rows, self.norms) if rows is None else (self.rows[rows], self.norms[rows])
-        right, right_norms = (left, left_norms) if columns is rows else (self.rows[columns], self.norms[columns])
+        right, right_norms = (
+            (left, left_norms) if columns is rows else (self.rows[columns], self.norms[columns])
+        )
         tile = self._exponents(left, left_norms, right, right_norms)
         if not tile.is_cpu:
             return tile.clamp_max_(0)
@@ -67,23 +88,21 @@ class Layer:
         return tile
 
     def _exponents(self, left: Tensor, left_norms: Tensor, right: Tensor, right_norms: Tensor) -> Tensor:
-        tile = add_scaled(tile := product(left, right.T), right_norms, -0.5, out=tile)
-        return add_scaled(left_norms.unsqueeze(1) * (-0.5 * self.rate), tile, self.rate, out=tile)
+        tile, own = product(left, right.T), left_norms * (-0.5 * self.rate)
+        add_scaled(own if right is left else right_norms * (-0.5 * self.rate), tile, self.rate, out=tile)
+        return tile.add_(own.unsqueeze(1))
 
     def mixture(self, exponents: Tensor, with_slope: bool) -> tuple[Tensor, Tensor]:
         """The kernel and its slope Σₖ ratios[k] · 2^(ratios[k] · exponent). Overwrites `exponents`."""
-        ratios = self.ratios
-        squares = [False] + [isinstance(r, float) and isinstance(q, float) and r == 2 * q for q, r in
-                             zip(ratios, ratios[1:], strict=False)]  # fmt: skip
-        power = kernel = slope = exp2_(exponents if all(squares[1:]) else exponents.clone())
-        for index in range(1, len(ratios)):
-            fresh = index == 1  # the three names still share one tensor
-            if squares[index]:
-                power = torch.mul(power, power, out=None if fresh else power)
+        power = kernel = slope = exp2_(exponents if all(self.squares) else exponents.clone())
+        for ratio, square in zip(self.ratios[1:], self.squares, strict=True):
+            fresh = power is kernel  # the three names still share one tensor
+            if square:
+                power = power * power if fresh else power.mul_(power)
             else:
-                power = exp2_(torch.mul(exponents, ratios[index], out=None if fresh else power))
+                power = exp2_(torch.mul(exponents, ratio, out=None if fresh else power))
             if with_slope:
-                slope = add_scaled(slope, power, ratios[index], out=None if fresh else slope)
+                slope = add_scaled(slope, power, ratio, out=None if fresh else slope)
             kernel.add_(power)
         return kernel, slope
 

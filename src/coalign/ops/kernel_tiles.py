@@ -1,5 +1,6 @@
 """Sums over the joint kernel matrix in torch, one tile of its lower triangle at a time."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -18,7 +19,10 @@ DEVICE_TILE = 4096  # few, large launches
 def _tiles(layers: Sequence[Layer], share: Share) -> Iterator[tuple[slice, slice]]:
     """This rank's tiles. One on the diagonal has the same slice object twice."""
     rows = layers[0].rows
-    slices = tile_slices(rows.shape[0], CPU_TILE if rows.is_cpu else DEVICE_TILE)
+    limit = CPU_TILE if rows.is_cpu else DEVICE_TILE
+    if share.ranks > 1:  # several tiles for every rank
+        limit = min(limit, max(64, rows.shape[0] // math.isqrt(8 * share.ranks)))
+    slices = tile_slices(rows.shape[0], limit)
     # Diagonal tiles are cheaper, so they are dealt out last rather than all to some ranks.
     below = [(row, column) for index, row in enumerate(slices) for column in slices[:index]]
     yield from (below + [(row, row) for row in slices])[share.rank :: share.ranks]
@@ -30,9 +34,13 @@ def weighted_sum(
     """Σ cᵢⱼ Kᵢⱼ over distinct pairs, and for each wanted layer Σⱼ pullᵢⱼ (xⱼ − xᵢ)."""
     first = layers[0].rows
     if first.shape[0] <= (CPU_TILE if first.is_cpu else DEVICE_TILE) and share.ranks == 1:
-        joint, pulls = joint_kernel(layers, [layer.exponents() for layer in layers], weights.tile(None, None), wanted)
+        joint, pulls = joint_kernel(
+            layers, [layer.exponents() for layer in layers], weights.tile(None, None), wanted
+        )
         return joint.sum(), [
-            None if pull is None else product(pull, layer.rows).addcmul_(pull.sum(1, True), layer.rows, value=-1)
+            None
+            if pull is None
+            else product(pull, layer.rows).addcmul_(pull.sum(1, True), layer.rows, value=-1)
             for layer, pull in zip(layers, pulls, strict=True)
         ]
 

@@ -43,8 +43,8 @@ def score_offsets(
     landing = softmax(logits)
     scratch = landing * offsets
     error = scratch.sum(-1, keepdim=True)
+    offsets.sub_(error)  # now near zero at the peak, so that a saturated softmax's gradient does not cancel
     if scoring.loss_type == "regression_mse_var":
-        offsets.sub_(error)
         variance = torch.mul(landing, offsets, out=scratch).mul_(offsets).sum(-1, keepdim=True)
         variance.add_(VARIANCE_FLOOR)
         pull = error / variance

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-# oneDNN costs about 10 µs a call, which a product of this many multiply-adds earns back.
-_ONEDNN_MIN_WORK = 1 << 20
+# A call to oneDNN costs 10 µs in a loop and 40 µs from cold caches. This many multiply-adds earn that back.
+_ONEDNN_MIN_WORK = 3 << 19
 
 
 def _onednn_beats_blas() -> bool:
@@ -29,7 +29,7 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     shape = left.shape
     if (
         _USE_ONEDNN
-        and shape[-2] * shape[-1] * right.shape[-1] >= _ONEDNN_MIN_WORK * (len(shape) - 1)
+        and shape[-2] * shape[-1] * right.shape[-1] >= _ONEDNN_MIN_WORK
         and left.is_cpu
         and left.dtype is torch.float32
         and torch._C._get_mkldnn_enabled()

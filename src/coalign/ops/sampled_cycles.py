@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from coalign.ops.arithmetic import softmax, softmax_gradient
+from coalign.ops.arithmetic import index_tensor, softmax, softmax_gradient
 from coalign.ops.frames import Frames
 from coalign.ops.landing import Scoring, score_landings
 
@@ -39,8 +39,10 @@ def _seat(visits: Tensor, batch: int) -> list[_Seating]:
             seat_numbers.append(taken[sequence])
             taken[sequence] += 1
         low, seats = min(sequences), max(taken)
-        rows = [(sequence - low) * seats + seat for sequence, seat in zip(sequences, seat_numbers, strict=True)]
-        seatings.append(_Seating(slice(low, max(sequences) + 1), seats, torch.tensor(rows, device="cpu")))
+        rows = [
+            (sequence - low) * seats + seat for sequence, seat in zip(sequences, seat_numbers, strict=True)
+        ]
+        seatings.append(_Seating(slice(low, max(sequences) + 1), seats, index_tensor(rows)))
     return seatings
 
 
@@ -55,12 +57,13 @@ def evaluate(
 ) -> tuple[Tensor, Tensor | None]:
     """`weight` × the sum of the losses, and its gradient at `frames.vectors`, which may be overwritten.
 
-    Cycle c starts at frame starts[c] of sequence visits[-1, c] and reaches visits[h, c] on hop h.
+    Cycle c starts at frame starts[c] of sequence visits[-1, c], the anchors of `frames`, and reaches
+    visits[h, c] on hop h.
     `timeline` (B, T) is as in `score_landings`.
     """
     vectors, scale, origins = frames.vectors, frames.scale, visits[-1]
     seatings = _seat(visits, vectors.shape[0])
-    queries = vectors[origins, starts]  # (C, D)
+    queries = frames.anchored  # (C, D)
     hops = []
     for seating in seatings:
         visited, seated = vectors[seating.sequences], seating.spread(queries)
@@ -83,6 +86,8 @@ def evaluate(
         if neighbours is not None:
             factors.append((seating.sequences, neighbours, at_logits, 1.0))
             at_logits = softmax_gradient(torch.bmm(at_logits, visited.mT), neighbours)
+            # In a saturated softmax the peak's gradient is all rounding. It must cancel the others'.
+            at_logits.addcmul_(neighbours, at_logits.sum(2, keepdim=True), value=-1)
         factors.append((seating.sequences, at_logits, seated, scale))
         at_bias[seating.sequences].add_(at_logits.sum(1))
         upstream = seating.collect(torch.bmm(at_logits, visited)).mul_(scale)

@@ -13,9 +13,9 @@ from coalign.temporal.sampling import Cycles
 
 
 class Batch(NamedTuple):
-    embeddings: Tensor  # (B, T, D), float32 or float64
+    embeddings: Tensor  # (B, T, D)
     valid: Tensor | None  # (B, T) bool
-    times: Tensor  # (B, T), finite in the padding too
+    times: Tensor  # (B, T) in the working dtype, finite in the padding too
     groups: Tensor | None  # (B,)
 
 
@@ -23,8 +23,7 @@ def checked_embeddings(name: str, embeddings: Tensor, axes: str) -> Tensor:
     check_floating(name, embeddings)
     if embeddings.dim() != 3 or embeddings.shape[axes.split(", ").index("D")] == 0:
         raise ValueError(f"{name} must have shape ({axes}) with D > 0, got {tuple(embeddings.shape)}")
-    dtype = working_dtype(embeddings)
-    return embeddings if embeddings.dtype is dtype else embeddings.to(dtype)
+    return embeddings
 
 
 def valid_from_mask(mask: Any, shape: tuple[int, int], device: torch.device) -> Tensor:
@@ -35,7 +34,9 @@ def valid_from_mask(mask: Any, shape: tuple[int, int], device: torch.device) -> 
         return mask
     valid = mask.bool()
     if readable(mask) and not torch.equal(valid.to(mask.dtype), mask):
-        raise ValueError(f"mask must be boolean or hold only 0 and 1, got {mask[valid & (mask != 1)][0].item()}")
+        raise ValueError(
+            f"mask must be boolean or hold only 0 and 1, got {mask[valid & (mask != 1)][0].item()}"
+        )
     return valid
 
 
@@ -54,11 +55,13 @@ def checked_groups(groups: Any, embeddings: Tensor) -> Tensor:
     return groups.long()
 
 
-def frame_times(embeddings: Tensor, valid: Tensor | None, steps: Any, seq_lens: Any, normalize: bool) -> Tensor:
+def frame_times(
+    embeddings: Tensor, valid: Tensor | None, steps: Any, seq_lens: Any, normalize: bool
+) -> Tensor:
     """(B, T) steps, divided by each sequence's length if `normalize`, up to a shift in each sequence."""
-    (size, length), dtype, device = embeddings.shape[:2], embeddings.dtype, embeddings.device
+    (size, length), dtype, device = embeddings.shape[:2], working_dtype(embeddings), embeddings.device
     if length == 0:
-        return embeddings.new_zeros(size, 0)
+        return embeddings.new_zeros(size, 0, dtype=dtype)
     if steps is None:
         times = torch.arange(length, dtype=dtype, device=device).expand(size, length)
     else:
@@ -78,11 +81,8 @@ def frame_times(embeddings: Tensor, valid: Tensor | None, steps: Any, seq_lens: 
         return times / spans.unsqueeze(1)
     if valid is None:
         return times / length
-    # The last valid position counted from the left, plus the first counted from the right.
-    positions = torch.arange(1, length + 1, dtype=dtype, device=device)
-    shown = valid.to(dtype)
-    spans = (shown * positions).amax(1, keepdim=True) + (shown * positions.flip(0)).amax(1, keepdim=True)
-    return times / (spans - length).clamp_min(1)
+    leading, trailing = (side.max(1, keepdim=True).indices for side in (valid, valid.flip(1)))
+    return times / torch.rsub(leading + trailing, length)
 
 
 def checked_cycles(cycles: Any, start_frames: Any, batch: Batch) -> Cycles:
@@ -91,9 +91,13 @@ def checked_cycles(cycles: Any, start_frames: Any, batch: Batch) -> Cycles:
         raise ValueError("cycles and start_frames must be given together, got only one of them")
     cycles = torch.as_tensor(cycles)
     if cycles.dim() != 2 or cycles.shape[0] < 1 or cycles.shape[1] < 3:
-        raise ValueError(f"cycles must have shape (C, cycle_length + 1), at least (1, 3), got {tuple(cycles.shape)}")
+        raise ValueError(
+            f"cycles must have shape (C, cycle_length + 1), at least (1, 3), got {tuple(cycles.shape)}"
+        )
     starts = tensor_of_shape("start_frames", start_frames, (cycles.shape[0],), cycles.device)
-    for name, indices, limit in zip(("cycles", "start_frames"), (cycles, starts), batch.times.shape, strict=True):
+    for name, indices, limit in zip(
+        ("cycles", "start_frames"), (cycles, starts), batch.times.shape, strict=True
+    ):
         if indices.is_floating_point() or indices.dtype is torch.bool:
             raise ValueError(f"{name} must hold integers, got {indices.dtype}")
         if readable(indices):
@@ -101,12 +105,18 @@ def checked_cycles(cycles: Any, start_frames: Any, batch: Batch) -> Cycles:
     cycles, starts = (to_device(indices.long(), batch.times.device) for indices in (cycles, starts))
     if readable(cycles):
         _refuse("cycles", cycles, cycles[:, 0] != cycles[:, -1], "end where they begin")
-        _refuse("cycles", cycles, (cycles[:, 1:].sort().values.diff() == 0).any(1), "visit distinct sequences")
+        _refuse(
+            "cycles", cycles, (cycles[:, 1:].sort().values.diff() == 0).any(1), "visit distinct sequences"
+        )
         if batch.groups is not None:
             _refuse("cycles", cycles, batch.groups[cycles].diff().any(1), "stay within one of the groups")
         if batch.valid is not None:
-            _refuse("cycles", cycles, ~batch.valid.any(1)[cycles].all(1), "visit sequences with a valid frame")
-            _refuse("start_frames", starts, ~batch.valid[cycles[:, 0], starts], "be valid frames, not padding")
+            _refuse(
+                "cycles", cycles, ~batch.valid.any(1)[cycles].all(1), "visit sequences with a valid frame"
+            )
+            _refuse(
+                "start_frames", starts, ~batch.valid[cycles[:, 0], starts], "be valid frames, not padding"
+            )
     return Cycles(cycles[:, 1:].T, starts)
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from coalign.ops.arithmetic import working_dtype
-from coalign.ops.backends import Backend
+from coalign.ops.backends import Backend, choose_engine
 from coalign.ops.checks import check_choice, check_floating, tensor_of_shape
 from coalign.ops.cycle_consistency import dense_cycle_loss, landing_loss, sampled_cycle_loss
 from coalign.ops.distributed import from_first_rank, has_other_ranks
@@ -121,18 +121,20 @@ def batch_loss(
     if gather:
         batch = pooled_over_ranks(batch, options)
     embeddings, valid, times, groups = batch
+    settings = choose_engine(options.backend, [embeddings]), *options.for_operator()
+    embeddings = embeddings if embeddings.dtype is times.dtype else embeddings.to(times.dtype)
     if cycles is not None or start_frames is not None:
         drawn = checked_cycles(cycles, start_frames, batch)
     elif embeddings.shape[0] < options.cycle_length or embeddings.shape[1] == 0:
         return zero_loss(embeddings, options.cycle_length)
     elif options.num_cycles is None:
-        return dense_cycle_loss([embeddings], valid, times, groups, gather, *options.for_operator())
+        return dense_cycle_loss([embeddings], valid, times, groups, gather, *settings)
     else:
         drawn = draw_cycles(embeddings, valid, groups, options.num_cycles, options.cycle_length, generator)
         if gather:
             shared = from_first_rank(torch.cat((drawn.visits, drawn.starts.unsqueeze(0))))
             drawn = drawn._replace(visits=shared[:-1], starts=shared[-1])
-    return sampled_cycle_loss([embeddings], valid, times, *drawn, *options.for_operator())
+    return sampled_cycle_loss([embeddings], valid, times, *drawn, *settings)
 
 
 def zero_loss(embeddings: Tensor, cycle_length: int) -> Tensor:
@@ -142,7 +144,7 @@ def zero_loss(embeddings: Tensor, cycle_length: int) -> Tensor:
             f"the TCC loss is 0: a cycle needs {cycle_length} sequences with frames, and this batch has fewer",
             stacklevel=4,
         )
-    return embeddings[:0].sum()
+    return embeddings[:0].sum(dtype=working_dtype(embeddings))
 
 
 def compute_stochastic_alignment_loss(

@@ -43,31 +43,25 @@ def draw_cycles(
 ) -> Cycles:
     """Cycles through a (B, T, ...) batch, uniform over ordered tuples of usable sequences in one group."""
     size, length = batch.shape[:2]
-    draws = uniform(batch, count, size + 2, generator)
-    keys, for_origin, for_start = draws.split_with_sizes((size, 1, 1), 1)
-    frames_so_far = None if valid is None else valid.cumsum(1, dtype=torch.int32)
-    possible = None
-    # A cycle takes the sequences with the smallest random keys, its origin last. Others' keys are raised.
-    if groups is not None:
-        linked = linked_sequences(valid, groups)
-        partners = linked.sum(1, keepdim=True) - 1
-        cycles_from = (partners - torch.arange(hops - 1, device=batch.device)).clamp_min(0).float()
-        cycles_so_far = (cycles_from / size).prod(1).cumsum(0)
-        origins = _locate(cycles_so_far, for_origin * cycles_so_far[-1])
-        keys = torch.where(linked.index_select(0, origins), keys, 2.0).scatter(1, origins.unsqueeze(1), 1.0)
-        others = keys.topk(hops - 1, largest=False).indices
-        visits, possible = torch.cat((others.T, origins.unsqueeze(0))), cycles_so_far[-1] > 0
+    keys, for_origin, for_start = uniform(batch, count, size + 2, generator).split_with_sizes((size, 1, 1), 1)
+    # A cycle takes the sequences with the largest random keys. Those that qualify get one added.
+    if groups is None:
+        top, chosen = (keys if valid is None else keys + valid.any(1)).topk(hops)
+        visits, possible = chosen.T, None if valid is None else top[0, -1] >= 1
     else:
-        if frames_so_far is not None:
-            keys = torch.where(frames_so_far[:, -1] > 0, keys, 2.0)
-        smallest, chosen = keys.topk(hops, largest=False)
-        visits, possible = chosen.T, None if valid is None else smallest[0, -1] < 2
-    if frames_so_far is None:
-        return Cycles(visits, (for_start.squeeze(1) * length).long(), possible)
-    candidates = frames_so_far.index_select(0, visits[-1])
-    return Cycles(visits, _locate(candidates, (for_start * candidates[:, -1:]).int()), possible)
+        linked = linked_sequences(valid, groups)
+        choices = linked.sum(1, keepdim=True) - torch.arange(1, hops, device=batch.device)
+        cycles_so_far = (choices.clamp_min(0) / choices.max().clamp_min(1)).prod(1).cumsum(0).float()
+        origins = _choose(cycles_so_far, for_origin)
+        others = (keys + linked[origins]).scatter(1, origins.unsqueeze(1), -1.0).topk(hops - 1).indices
+        visits, possible = torch.cat((others.T, origins.unsqueeze(0))), cycles_so_far[-1] > 0
+    if valid is None:
+        return Cycles(visits, (length - 1) - (for_start.squeeze(1) * length).long(), possible)
+    frames_so_far = valid.cumsum(1, dtype=torch.float32).index_select(0, visits[-1])
+    return Cycles(visits, _choose(frames_so_far, for_start), possible)
 
 
-def _locate(running_totals: Tensor, levels: Tensor) -> Tensor:
-    """For (C, 1) levels, the first position where the total exceeds each; the last if it never does."""
-    return torch.searchsorted(running_totals, levels, right=True).view(-1).clamp_max(running_totals.shape[-1] - 1)
+def _choose(running_totals: Tensor, draws: Tensor) -> Tensor:
+    """For (C, 1) uniform draws, positions as likely as their steps in the totals; 0 if there are no steps."""
+    whole = running_totals[..., -1:]
+    return torch.searchsorted(running_totals, torch.addcmul(whole, whole, draws, value=-1)).view(-1)

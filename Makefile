@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PEERS := dalib==0.2 qpsolvers dlc2action==1.0 geomloss==0.3.1
+
+.PHONY: demo test lint peers bench gpu
+
+demo: .venv/demo.installed
+	$(BIN)/python examples/jan_digits.py demo-output
+	$(BIN)/python examples/tcc_gunpoint.py demo-output
+
+test: .venv/dev.installed
+	$(BIN)/python -m pytest -q
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Without their dependencies and outside the environment: only the benchmarks import them.
+peers: .venv/dev.installed
+	test -d .peers || $(BIN)/pip install --quiet --no-deps --target .peers $(PEERS)
+
+bench: peers
+	PYTHONPATH=.peers $(BIN)/python -m benchmarks.losses
+	$(BIN)/python -m benchmarks.memory
+	$(BIN)/python -m benchmarks.ranks
+
+# Installs nothing: it takes torch, Triton and pytest from $(PYTHON), and peers from .peers if they are there.
+gpu: export PYTHONPATH := src:.peers:$(PYTHONPATH)
+gpu:
+	@$(PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch sees no CUDA GPU')"
+	$(PYTHON) -m pytest -q tests/test_triton.py tests/test_devices.py tests/test_compile.py; status=$$?; \
+	$(PYTHON) -m benchmarks.gpu && exit $$status
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	touch $@

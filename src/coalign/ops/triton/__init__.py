@@ -1,0 +1,1 @@
+"""The hot loops as Triton kernels. Importing any module here imports Triton."""

@@ -1,0 +1,104 @@
+"""The paths that a GPU takes. Without one, meta tensors show that nothing is read back, and CPU tensors
+that deny being on the CPU show that the numbers are right."""
+
+import math
+
+import pytest
+import torch
+from harness import DEVICE, LOSS_TYPES, assert_agrees, fixed, listed_cycles, ragged_mask, tracked
+
+from coalign.domain import jmmd, mmd
+from coalign.ops import dense_cycles, kernel_tiles
+from coalign.temporal import TCCLoss, compute_alignment_loss
+
+needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+MIXED = [[*tracked(1, 0.5, bandwidth="median"), *tracked(1, 0.3), fixed(2)], [fixed(1)]]
+
+
+def calls(device, backend="auto"):
+    """Losses of a (6, 21, 12) tensor, with every other tensor already on the device."""
+    torch.manual_seed(1)
+    mask, groups, weights = ragged_mask(6, 21), torch.tensor([0, 1, 0, 1, 1, 2]), torch.rand(21)
+    listed = listed_cycles(mask[:5], 9, 3)
+    mask, groups, weights, cycles, starts = (
+        torch.as_tensor(each).to(device) for each in (mask, groups, weights, *listed.values())
+    )
+    steps = torch.arange(21, device=device).expand(6, 21) * 3
+
+    def tcc(columns=12, **options):
+        return lambda x: compute_alignment_loss(x[..., :columns], temperature=0.5, backend=backend, **options)
+
+    return {
+        "jmmd": lambda x: jmmd([x[0], x[1]], [x[2, :9], x[3, :9]], MIXED, backend=backend),
+        "weighted": lambda x: mmd(x[0], x[1], estimator="biased", source_weights=weights, backend=backend),
+        "linear": lambda x: jmmd([x[0], x[1]], [x[2, :9], x[3, :9]], MIXED, estimator="linear"),
+        "callable": lambda x: mmd(x[0], x[1], [kernel.forward for kernel in MIXED[0]]),
+        "dense, long": tcc(4, num_cycles=None, mask=mask, groups=groups, steps=steps, seq_lens=groups + 70),
+        "listed": tcc(mask=mask, cycles=cycles, start_frames=starts, normalize_embeddings=True),
+        **{kind: tcc(num_cycles=None, real_lens=groups * 9 + 3, loss_type=kind) for kind in LOSS_TYPES},
+        "drawn": tcc(mask=mask.float()),
+        "drawn in groups": lambda x: TCCLoss(backend=backend)(x.mT, mask[:3], groups=groups[:3]),
+    }
+
+
+every_call = pytest.mark.parametrize("name", list(calls("cpu")))
+every_fixed_call = pytest.mark.parametrize("name", [name for name in calls("cpu") if "drawn" not in name])
+every_backend = pytest.mark.parametrize("backend", ["torch", "triton"])
+
+
+@every_call
+def test_nothing_is_read_back_from_the_device(name):
+    x = torch.empty(6, 21, 12, device="meta", requires_grad=True)
+    calls("meta")[name](x).backward()
+    assert x.grad.shape == x.shape
+
+
+@every_fixed_call
+@pytest.mark.parametrize("tiled", [False, True])
+def test_device_paths_give_the_cpu_result(name, tiled, monkeypatch):
+    if tiled:
+        monkeypatch.setattr(kernel_tiles, "DEVICE_TILE", 16)
+        monkeypatch.setattr(dense_cycles, "DEVICE_BLOCK", 1024)
+
+    def on_device(x):
+        with monkeypatch.context() as patch:
+            patch.setattr(torch.Tensor, "is_cpu", False, raising=False)
+            return calls(DEVICE)[name](x)
+
+    assert_agrees(on_device, calls("cpu")[name], [torch.randn(6, 21, 12)], device=DEVICE)
+
+
+def test_device_path_ignores_unvisited_sequences_and_flags_negative_weights(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
+    x = torch.randn(3, 5, 4, device=DEVICE)
+    assert mmd(x[0], x[1], source_weights=[1, 1, -1, 1, 1]).isnan()
+    x[1] = math.nan
+    compute_alignment_loss(x.requires_grad_(), cycles=[[0, 2, 0]], start_frames=[1]).backward()
+    assert x.grad.isfinite().all() and not x.grad[1].any()
+
+
+@needs_gpu
+@every_call
+@every_backend
+def test_the_host_never_waits_and_a_graph_captures_the_step(name, backend):
+    loss, x = calls("cuda", backend)[name], torch.randn(6, 21, 12, device="cuda", requires_grad=True)
+
+    def step():
+        return torch.autograd.grad(loss(x), x)[0]
+
+    with torch.cuda.stream(torch.cuda.Stream()):  # warm up and compile away from the default stream
+        step()
+    torch.cuda.synchronize()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        step()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = step()
+    x.detach().normal_()
+    graph.replay()
+    assert captured.isfinite().all() and captured.any()
+    if "drawn" not in name:
+        torch.testing.assert_close(captured, step(), rtol=1e-3, atol=1e-5)
