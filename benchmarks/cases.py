@@ -79,9 +79,7 @@ def single_mmd(rows: int, columns: int, device: str) -> Case:
     return Case(
         f"MMD, {rows} × {columns}",
         [torch.randn(rows, columns, device=device) + shift for shift in (0.0, 0.3)],
-        lambda backend: (
-            lambda source, target: mmd(source, target, kernels, estimator="biased", backend=backend)
-        ),
+        lambda backend: lambda source, target: mmd(source, target, kernels, estimator="biased", backend=backend),
         others,
         3 * (2 * rows) ** 2 * columns,
     )
@@ -96,9 +94,7 @@ def embeddings(batch: int, length: int, channels: int, trained: bool, device: st
     return (path + 0.05 * torch.randn(batch, length, channels)).to(device)
 
 
-def sampled_tcc(
-    batch: int, channels: int, length: int, cycles: int, device: str, trained: bool = False
-) -> Case:
+def sampled_tcc(batch: int, channels: int, length: int, cycles: int, device: str, trained: bool = False) -> Case:
     lengths = torch.randint(length * 3 // 4, length + 1, (batch, 1, 1))
     mask = (torch.arange(length) < lengths).float().to(device)
 

@@ -42,15 +42,11 @@ def main() -> None:
         times = cases.time_case(case, BACKENDS, targets)
         for backend in BACKENDS:
             count = launches(training_step(case.ours(backend), case.inputs))
-            print_row(
-                [case.name, backend, milliseconds(times[backend]), count, verdicts(times, backend, targets)]
-            )
+            print_row([case.name, backend, milliseconds(times[backend]), count, verdicts(times, backend, targets)])
     for name, rows in (("JMMD", 500_000), ("TCC, dense", 100_000)):
         for backend in BACKENDS:
             megabytes, elapsed = memory.measure(name, rows, 128, "cuda", backend)
-            result = (
-                f"{megabytes:.0f} MB above the inputs (target 2000{'' if megabytes <= 2000 else ', MISSED'})"
-            )
+            result = f"{megabytes:.0f} MB above the inputs (target 2000{'' if megabytes <= 2000 else ', MISSED'})"
             print_row([f"{name}, 2 × {rows:,} × 128", backend, milliseconds(elapsed), "", result])
 
 

@@ -18,9 +18,7 @@ def joint_kernel(
         norms = (rows * rows).sum(1)
         distances = torch.addmm(norms[:, None] + norms, rows, rows.T, alpha=-2)
         if layer[0].track_running_stats:
-            base = (
-                distances.detach().median() if layer[0].bandwidth == "median" else distances.detach().mean()
-            )
+            base = distances.detach().median() if layer[0].bandwidth == "median" else distances.detach().mean()
         widths = [k.alpha * base if k.track_running_stats else k.sigma**2 for k in layer]
         matrices = [torch.exp(distances * (-0.5 / width)) for width in widths]
         mixture = sum(matrices[1:], matrices[0])
@@ -61,9 +59,7 @@ def dense_tcc(embs: Tensor, loss_type: str = "regression_mse_var", temperature: 
     back = logits(logits(home, away).softmax(2) @ away, home)
     starts = torch.arange(length, device=embs.device)
     if loss_type == "classification":
-        return torch.nn.functional.cross_entropy(
-            back.flatten(0, 1), starts.repeat(len(back)), label_smoothing=0.1
-        )
+        return torch.nn.functional.cross_entropy(back.flatten(0, 1), starts.repeat(len(back)), label_smoothing=0.1)
     landing, times = back.softmax(2), starts.to(embs.dtype) / length
     mean = landing @ times
     if loss_type == "regression_mse":

@@ -35,9 +35,7 @@ def run(rank: int, store: str) -> None:
         ),
     ):
         alone = training_step(loss, inputs)
-        shared = training_step(
-            lambda *x, loss=loss: loss(*x, gather=True), [x.chunk(2)[rank] for x in inputs]
-        )
+        shared = training_step(lambda *x, loss=loss: loss(*x, gather=True), [x.chunk(2)[rank] for x in inputs])
         turns = []
         for _ in range(10):
             one = seconds(alone) if rank == 0 else 0.0

@@ -31,9 +31,7 @@ def train(source: Tensor, labels: Tensor, target: Tensor, weight: float) -> Imag
         ],
         linear=False,
     )
-    optimizer = torch.optim.SGD(
-        network.parameters(), lr=0.003, momentum=0.9, weight_decay=5e-4, nesterov=True
-    )
+    optimizer = torch.optim.SGD(network.parameters(), lr=0.003, momentum=0.9, weight_decay=5e-4, nesterov=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: (1 + 0.0003 * step) ** -0.75)
     for _ in track(range(STEPS), "JAN        " if weight else "Source only"):
         picked, unlabelled = torch.randint(len(source), (BATCH,)), torch.randint(len(target), (BATCH,))
@@ -41,9 +39,7 @@ def train(source: Tensor, labels: Tensor, target: Tensor, weight: float) -> Imag
         loss = F.cross_entropy(logits[:BATCH], labels[picked])
         if weight:
             scores = logits.softmax(1)
-            loss = loss + weight * jmmd(
-                (features[:BATCH], scores[:BATCH]), (features[BATCH:], scores[BATCH:])
-            )
+            loss = loss + weight * jmmd((features[:BATCH], scores[:BATCH]), (features[BATCH:], scores[BATCH:]))
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -26,9 +26,7 @@ def compile_launch(kernel, *args, grid, warmup, **kwargs):
     bound, specialization, options = create_function_from_signature(kernel.signature, kernel.params, backend)(
         *args, **kwargs
     )
-    options, signature, constants, attributes = kernel._pack_args(
-        backend, kwargs, bound, specialization, options
-    )
+    options, signature, constants, attributes = kernel._pack_args(backend, kwargs, bound, specialization, options)
     binary = triton.compile(ASTSource(kernel, signature, constants, attributes), TARGET, options.__dict__)
     print(f"sm_{CHIP} {kernel.__name__} {kwargs}: {binary.metadata.shared} bytes")
     assert binary.metadata.shared <= SHARED_MEMORY[CHIP]
@@ -47,9 +45,7 @@ for dtype in dtypes:
     jmmd(layers, layers, backend="triton")
     for channels in cycles.BLOCKS:
         for num_cycles in (None, 20):
-            compute_alignment_loss(
-                leaf(3, 50, channels, dtype=dtype), num_cycles=num_cycles, backend="triton"
-            )
+            compute_alignment_loss(leaf(3, 50, channels, dtype=dtype), num_cycles=num_cycles, backend="triton")
 layers = [leaf(40, 4096), leaf(40, 3), leaf(40, 17).detach(), leaf(40, 64)]
 mixed = [GaussianKernel(), GaussianKernel(alpha=0.3), GaussianKernel(1.0, False)]
 jmmd(layers, layers, [mixed, mixed[:1], mixed[:2], mixed[2:]], backend="triton")

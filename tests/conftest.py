@@ -5,7 +5,7 @@ import socket
 import pytest
 import torch
 
-from coalign.ops import arithmetic, dense_cycles, kernel_tiles
+from coalign.ops import arithmetic, dense_cycles, discrepancy, kernel_tiles
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are first imported
@@ -32,6 +32,8 @@ def free_port():
 def small_tiles(monkeypatch):
     """Tiles so small that inputs which the oracle can handle cross their edges."""
     monkeypatch.setattr(kernel_tiles, "CPU_TILE", 16)
+    monkeypatch.setattr(discrepancy, "_LINEAR_CPU_BLOCK", 0)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     monkeypatch.setattr(dense_cycles, "CPU_BLOCK", 128)
     monkeypatch.setattr(dense_cycles, "MIN_ROWS", 8)
     monkeypatch.setattr(arithmetic, "_FUSED_SOFTMAX_ELEMENTS", 0)

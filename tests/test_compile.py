@@ -59,9 +59,7 @@ def test_tcc_module(num_cycles, layout):
         mask = None if layout == "plain" else ragged_mask(size, size + 13).float().unsqueeze(1).to(DEVICE)
         predictions = torch.randn(size * (2 if layout == "stages" else 1), 6, size + 13)
         if layout == "plain":
-            predictions = (
-                predictions.mT.contiguous().mT
-            )  # the layout on which Inductor's index backward crashed
+            predictions = predictions.mT.contiguous().mT  # the layout on which Inductor's index backward crashed
         return [predictions], lambda loss, x: loss(x, mask)
 
     assert_compiles_once_for_all_sizes(TCCLoss(num_cycles=num_cycles, temperature=1.0), make_call)

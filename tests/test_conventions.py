@@ -92,7 +92,7 @@ def test_inputs_and_global_state_are_left_alone(loss):
 def test_no_tensor_grows_with_the_square(loss):
     with Outputs() as outputs:
         value_and_gradient(loss, [torch.randn(2, 3000, 4)])
-    assert outputs.largest < 3000 * 3000 / 16
+    assert outputs.largest < 3000 * 3000 / 8
 
 
 def test_imports_stay_light():

@@ -28,9 +28,7 @@ def test_modules_add_the_published_constant(linear):
 
 def test_kernels_and_thetas_are_submodules():
     learned = nn.Linear(7, 1)
-    loss = JointMultipleKernelMaximumMeanDiscrepancy(
-        [[learned], [lambda x: x @ x.T]], thetas=[Theta(7), Theta(3)]
-    )
+    loss = JointMultipleKernelMaximumMeanDiscrepancy([[learned], [lambda x: x @ x.T]], thetas=[Theta(7), Theta(3)])
     assert {"kernels.0.0.weight", "thetas.1.layer1.bias"} <= set(loss.state_dict())
     assert [parameter.dtype for parameter in loss.double().parameters()] == [torch.float64] * 6
 

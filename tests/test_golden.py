@@ -9,9 +9,7 @@ import torch
 from coalign.domain import GaussianKernel, JointMultipleKernelMaximumMeanDiscrepancy, Theta
 from coalign.temporal import compute_alignment_loss
 
-TCC, JMMD = (
-    json.loads((Path(__file__).parent / "golden" / f"{n}.json").read_text()) for n in ("tcc", "jmmd")
-)
+TCC, JMMD = (json.loads((Path(__file__).parent / "golden" / f"{n}.json").read_text()) for n in ("tcc", "jmmd"))
 
 
 def leaf(values):

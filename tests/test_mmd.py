@@ -37,11 +37,12 @@ def test_matches_the_oracle(estimator, kernels, dtype):
 
 @pytest.mark.parametrize("sizes", [(8, 8), (8, 9), (15, 16), (16, 16), (17, 16), (2, 47), (40, 25)])
 @pytest.mark.parametrize("kernels", KERNELS)
-def test_sizes_across_tile_edges(sizes, kernels, small_tiles):
-    compare(*domains(*sizes, dtype=torch.float64), KERNELS[kernels])
+@pytest.mark.parametrize("estimator", ["unbiased", "linear"])
+def test_sizes_across_tile_edges(sizes, kernels, estimator, small_tiles):
+    compare(*domains(*sizes, dtype=torch.float64), KERNELS[kernels], estimator=estimator)
 
 
-@pytest.mark.parametrize("extra", [-1, 1, 90])
+@pytest.mark.parametrize("extra", [-1, 1, 250])
 def test_real_tiles_and_fast_products(extra):
     compare(*domains(kernel_tiles.CPU_TILE - 100, 100 + extra, (48, 5)), KERNELS["recipe"])
 
@@ -135,9 +136,7 @@ def test_biased_estimate_of_a_sample_against_itself_is_zero(rows):
 
 
 def test_linear_estimate_averages_zero_on_equal_distributions():
-    values = torch.stack(
-        [mmd(torch.randn(64, 4), torch.randn(48, 4), estimator="linear") for _ in range(400)]
-    )
+    values = torch.stack([mmd(torch.randn(64, 4), torch.randn(48, 4), estimator="linear") for _ in range(400)])
     assert values.mean().abs() < 3 * values.std() / 20
 
 

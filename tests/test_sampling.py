@@ -49,9 +49,7 @@ def test_the_sampled_loss_averages_to_the_dense_one():
 
 def test_a_generator_is_the_only_source_of_randomness():
     embs, state = torch.randn(5, 8, 4), torch.get_rng_state()
-    first, second = (
-        compute_alignment_loss(embs, generator=torch.Generator().manual_seed(3)) for _ in range(2)
-    )
+    first, second = (compute_alignment_loss(embs, generator=torch.Generator().manual_seed(3)) for _ in range(2))
     gen_cycles(3, 4, generator=torch.Generator())
     assert first == second
     assert torch.equal(state, torch.get_rng_state())

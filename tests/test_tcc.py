@@ -56,9 +56,7 @@ def test_half_precision_accumulates_in_float32(dtype, mode):
     compare(torch.randn(3, 9, 16).to(dtype), **cycles_for(mode, torch.ones(3, 9)))
 
 
-@pytest.mark.parametrize(
-    "shape", [(2, 7, 2), (2, 8, 2), (2, 17, 3), (3, 33, 3), (5, 4, 4), (4, 11, 8), (3, 1, 2)]
-)
+@pytest.mark.parametrize("shape", [(2, 7, 2), (2, 8, 2), (2, 17, 3), (3, 33, 3), (5, 4, 4), (4, 11, 8), (3, 1, 2)])
 @pytest.mark.parametrize("loss_type", ["regression_mse_var", "classification"])
 def test_sizes_across_tile_edges(shape, loss_type, small_tiles):
     compare(0.4 * torch.randn(shape).double(), mask=ragged_mask(*shape[:2]), loss_type=loss_type)
@@ -71,8 +69,9 @@ def test_real_tiles_and_fast_products(shape):
 
 @pytest.mark.parametrize("channels_first", [False, True])
 @pytest.mark.parametrize("similarity", SIMILARITIES)
-def test_unvisited_sequences_are_not_read(channels_first, similarity):
-    embs = torch.randn(6, 5, 8).mT if channels_first else torch.randn(6, 8, 5)
+@pytest.mark.parametrize("length", [8, 9000])
+def test_unvisited_sequences_are_not_read(channels_first, similarity, length):
+    embs = torch.randn(6, 16, length).mT if channels_first else torch.randn(6, length, 16)
     embs[2] = math.nan
     original = embs.clone()
     compare(embs, cycles=[[5, 0, 5], [3, 5, 3], [5, 1, 5]], start_frames=[1, 7, 1], **similarity)
@@ -111,14 +110,10 @@ def test_gradcheck(loss_type, mode):
 def test_offsets_and_sharp_softmaxes(loss_type, mode, channels, offset, temperature, tolerance):
     mask = ragged_mask(3, 24)
     embs = (torch.randn(3, 24, channels) + offset) * mask.unsqueeze(2)
-    compare(
-        embs, tolerance, mask=mask, loss_type=loss_type, temperature=temperature, **cycles_for(mode, mask)
-    )
+    compare(embs, tolerance, mask=mask, loss_type=loss_type, temperature=temperature, **cycles_for(mode, mask))
 
 
-@given(
-    st.integers(0, 999), st.sampled_from(LOSS_TYPES), st.sampled_from([0.0, 1e6, 1e30, math.inf, math.nan])
-)
+@given(st.integers(0, 999), st.sampled_from(LOSS_TYPES), st.sampled_from([0.0, 1e6, 1e30, math.inf, math.nan]))
 def test_padding_changes_nothing_and_has_no_gradient(seed, loss_type, filler):
     torch.manual_seed(seed)
     embs, left = torch.randn(3, 6, 30), seed % 5
@@ -178,9 +173,7 @@ def test_a_batch_of_one_gives_an_attached_zero(num_cycles, rows, mask):
 
 @pytest.mark.parametrize("num_cycles", [None, 20])
 @pytest.mark.parametrize("loss_type", LOSS_TYPES)
-@pytest.mark.parametrize(
-    "options", [{"real_lens": [0, 4, 0]}, {"real_lens": [0, 0, 0]}, {"groups": [0, 1, 2]}]
-)
+@pytest.mark.parametrize("options", [{"real_lens": [0, 4, 0]}, {"real_lens": [0, 0, 0]}, {"groups": [0, 1, 2]}])
 def test_no_possible_cycle_gives_zero(num_cycles, loss_type, options):
     value, (gradient,) = value_and_gradient(
         lambda x: compute_alignment_loss(x, num_cycles=num_cycles, loss_type=loss_type, **options),
@@ -195,9 +188,7 @@ def test_no_possible_cycle_gives_zero(num_cycles, loss_type, options):
 def test_nan_in_a_valid_frame_reaches_the_loss(num_cycles, loss_type, similarity, small_tiles):
     embs = torch.randn(2, 6, 4)
     embs[1, 2, 0] = math.nan
-    assert compute_alignment_loss(
-        embs, [6, 4], num_cycles=num_cycles, loss_type=loss_type, **similarity
-    ).isnan()
+    assert compute_alignment_loss(embs, [6, 4], num_cycles=num_cycles, loss_type=loss_type, **similarity).isnan()
 
 
 def test_the_published_argument_order():

@@ -130,7 +130,5 @@ def test_cpu_tensors_need_the_interpreter():
 @pytest.mark.skipif(DEVICE == "cuda", reason="the other tests have compiled for the real chip")
 def test_every_configuration_compiles_and_fits():
     script = Path(__file__).with_name("compile_kernels.py")
-    runs = [
-        subprocess.Popen([sys.executable, script, chip], env=without_interpreter) for chip in ("80", "90")
-    ]
+    runs = [subprocess.Popen([sys.executable, script, chip], env=without_interpreter) for chip in ("80", "90")]
     assert [run.wait(timeout=500) for run in runs] == [0, 0]

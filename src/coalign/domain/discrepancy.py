@@ -52,9 +52,7 @@ def jmmd(
     """
     check_choice("estimator", estimator, _ESTIMATORS)
     check_choice("backend", backend, BACKENDS)
-    samples = checked_samples(
-        Sample("source", source, source_weights), Sample("target", target, target_weights)
-    )
+    samples = checked_samples(Sample("source", source, source_weights), Sample("target", target, target_weights))
     listed = [DEFAULT_KERNELS] * len(source) if kernels is None else layer_kernels(kernels)
     return estimate(*samples, listed, estimator, gather, choose_engine(backend, [*source, *target]))[0]
 
@@ -112,9 +110,7 @@ def estimate(
         )
     weighted = source.weights is not None or target.weights is not None
     if weighted and estimator == "linear":
-        raise ValueError(
-            "source_weights and target_weights need estimator 'biased' or 'unbiased', got 'linear'"
-        )
+        raise ValueError("source_weights and target_weights need estimator 'biased' or 'unbiased', got 'linear'")
     gaussians = as_gaussians(kernels)
     gather = gather and has_other_ranks()
     if gather:
@@ -136,9 +132,7 @@ def estimate(
     return value, source.size, target.size
 
 
-def _mapped(
-    source: Sample, target: Sample, thetas: Iterable[Callable[[Tensor], Tensor]]
-) -> tuple[Sample, Sample]:
+def _mapped(source: Sample, target: Sample, thetas: Iterable[Callable[[Tensor], Tensor]]) -> tuple[Sample, Sample]:
     pooled = []
     for theta, ours, theirs in zip(thetas, source.layers, target.layers, strict=True):
         rows = torch.cat((ours, theirs))
@@ -174,9 +168,7 @@ def _through_matrices(
         terms = joint[chain[:, None, :-1], chain[None, :, 1:]].mean(2)
         return terms[0, 0] + terms[1, 1] - terms[0, 1] - terms[1, 0]
     unbiased = estimator == "unbiased"
-    weights = PairWeights(
-        normalized_weights(source, estimator), normalized_weights(target, estimator), unbiased
-    )
+    weights = PairWeights(normalized_weights(source, estimator), normalized_weights(target, estimator), unbiased)
     # Sums, not matrix products, which autocast would round to half precision.
     coefficients = weights.left[:, :1] * weights.right[:, 0] + weights.left[:, 1:] * weights.right[:, 1]
     terms = joint * coefficients

@@ -77,9 +77,7 @@ class JointMultipleKernelMaximumMeanDiscrepancy(_PublishedLoss):
             raise ValueError("kernels must hold one list of kernels for each layer, got none")
         self.thetas = _modules(thetas) if thetas else None
         if self.thetas is not None and len(self.thetas) != len(self.kernels):
-            raise ValueError(
-                f"thetas must have one entry a layer, {len(self.kernels)}, got {len(self.thetas)}"
-            )
+            raise ValueError(f"thetas must have one entry a layer, {len(self.kernels)}, got {len(self.thetas)}")
 
     def forward(self, z_s: Sequence[Tensor], z_t: Sequence[Tensor]) -> Tensor:
         """`z_s` and `z_t` hold one (n, ...) and one (m, ...) tensor a layer. Returns a 0-d tensor."""

@@ -52,9 +52,7 @@ def _flattened(sample: Sample, dtype: torch.dtype, device: torch.device) -> Samp
     for layer in sample.layers:
         if layer.dim() == 0 or layer.shape[0] != sample.size:
             shapes = [tuple(each.shape) for each in sample.layers]
-            raise ValueError(
-                f"the layers of {sample.name} must share their first axis, the rows, got {shapes}"
-            )
+            raise ValueError(f"the layers of {sample.name} must share their first axis, the rows, got {shapes}")
         if layer.device != device:
             raise ValueError(
                 f"every layer must be on one device, got {device} and, in {sample.name}, {layer.device}"
@@ -88,9 +86,7 @@ def pooled_over_ranks(samples: Sequence[Sample], settings: object) -> list[Sampl
 def check_size(sample: Sample, estimator: str) -> None:
     if sample.size < (1 if estimator == "biased" else 2):
         needed = "one row" if estimator == "biased" else "two rows"
-        raise ValueError(
-            f"the {estimator} estimate needs at least {needed} in {sample.name}, got {sample.size}"
-        )
+        raise ValueError(f"the {estimator} estimate needs at least {needed} in {sample.name}, got {sample.size}")
 
 
 def normalized_weights(sample: Sample, estimator: str) -> Tensor:

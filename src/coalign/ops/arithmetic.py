@@ -2,6 +2,7 @@
 
 import math
 from array import array
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -15,9 +16,9 @@ Scalar = float | Tensor
 _EXPONENT_FLOOR = {torch.float32: -80.0, torch.float64: -800.0}
 _FUSED_SOFTMAX_ELEMENTS = 1 << 15
 
-# glibc hands freed memory back to the system once it exceeds twice the largest block freed so far, so every
-# tile would fault its pages in anew, at up to half the speed. One untouched block lifts that above a tile's needs.
-torch.empty(1 << 23, dtype=torch.uint8, device="cpu")
+# glibc hands freed memory back to the system once it exceeds twice the largest block freed so far. Every
+# tile would then fault its pages in anew, at half the speed. One untouched block lifts that limit.
+torch.empty(1 << 24, dtype=torch.uint8, device="cpu")
 
 
 def working_dtype(*tensors: Tensor) -> torch.dtype:
@@ -77,6 +78,21 @@ def squared_norms(rows: Tensor) -> Tensor:
     if rows.is_cpu and rows.dim() == 3 and rows.numel() > 1 << 19:  # keep the squares in cache
         return torch.cat([(part * part).sum(-1) for part in rows.chunk(rows.numel() >> 17)])
     return (rows * rows).sum(-1)
+
+
+def pairwise_total(terms: Iterable[Tensor], like: Tensor) -> Tensor:
+    """The sum of 0-d tensors, with less rounding than a running total."""
+    held: list[Tensor] = []
+    for term in terms:
+        held = [*held, term] if len(held) < 256 else [torch.stack(held).sum(), term]
+    if len(held) == 1:
+        return held[0]
+    return torch.stack(held).sum() if held else like.new_zeros(())
+
+
+def cache_multiple() -> int:
+    """How many cores' caches a CPU tile may fill. Beyond a few, its temporaries would outgrow the heap."""
+    return min(torch.get_num_threads(), 6)
 
 
 def tile_slices(length: int, limit: int) -> list[slice]:

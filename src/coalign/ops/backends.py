@@ -46,17 +46,13 @@ def operators(engine: str, like: Tensor) -> Operators:
     except ImportError as error:
         raise ImportError("backend='triton' needs Triton 3.6 or newer: pip install triton") from error
     if not (like.is_cuda or like.is_meta or dots.INTERPRETED):
-        raise ValueError(
-            f"backend='triton' needs CUDA tensors or TRITON_INTERPRET=1, got {like.device} tensors"
-        )
+        raise ValueError(f"backend='triton' needs CUDA tensors or TRITON_INTERPRET=1, got {like.device} tensors")
 
     def on_device(launch: Callable[..., Any], *arguments: Any) -> Any:
         with torch.cuda.device_of(like):  # Triton launches on the current device
             return launch(_TRITON_ENGINES[engine], *arguments)
 
-    chosen = Operators(
-        *(partial(on_device, f) for f in (kernel_sum.weighted_sum, cycles.dense, cycles.sampled))
-    )
+    chosen = Operators(*(partial(on_device, f) for f in (kernel_sum.weighted_sum, cycles.dense, cycles.sampled)))
     # The cycle kernel keeps whole frames in registers, and adds gradients in no fixed order.
     if like.shape[-1] > max(cycles.BLOCKS) or torch.are_deterministic_algorithms_enabled():
         return _TORCH._replace(weighted_sum=chosen.weighted_sum)

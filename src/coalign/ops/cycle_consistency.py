@@ -84,9 +84,7 @@ def linked_sequences(valid: Tensor | None, groups: Tensor | None) -> Tensor:
     return linked if groups is None else linked & (groups.unsqueeze(1) == groups)
 
 
-@fused_operator(
-    f"Tensor? valid, Tensor times, Tensor visits, Tensor starts, Tensor? possible, {_OPTIONS_SCHEMA}"
-)
+@fused_operator(f"Tensor? valid, Tensor times, Tensor visits, Tensor starts, Tensor? possible, {_OPTIONS_SCHEMA}")
 def sampled_cycle_loss(
     inputs: list[Tensor],
     wanted: list[bool],
@@ -115,9 +113,7 @@ def sampled_cycle_loss(
         valid = visited.unsqueeze(1).expand(times.shape) if valid is None else valid & visited.unsqueeze(1)
     if rows is not None:
         channels_first = embeddings.stride(1) == 1
-        embeddings = (
-            embeddings.mT.index_select(0, rows).mT if channels_first else embeddings.index_select(0, rows)
-        )
+        embeddings = embeddings.mT.index_select(0, rows).mT if channels_first else embeddings.index_select(0, rows)
         valid, times = None if valid is None else valid.index_select(0, rows), times.index_select(0, rows)
 
     frames = Frames(embeddings, valid, similarity, (visits[-1], starts), scratch=rows is not None)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from coalign.ops import backends
-from coalign.ops.arithmetic import squared_norms
+from coalign.ops.arithmetic import pairwise_total, squared_norms, tile_slices
 from coalign.ops.distributed import share_of_work
 from coalign.ops.fused import Evaluation, fused_operator
 from coalign.ops.gaussians import GAUSSIANS_SCHEMA, Gaussians, Layer, joint_kernel, make_layers
@@ -17,6 +17,7 @@ from coalign.ops.kernel_tiles import kernel_product
 from coalign.ops.pair_weights import PairWeights, uniform_pair_weights
 
 _LN_2 = math.log(2)
+_LINEAR_CPU_BLOCK, _LINEAR_DEVICE_BLOCK = 1 << 17, 1 << 24  # terms × columns at a time
 
 
 def _pool(inputs: list[Tensor], wanted: list[bool], gaussians: Gaussians) -> tuple[list[Layer], list[bool]]:
@@ -88,23 +89,29 @@ def linear_discrepancy(
     """The linear-time estimate."""
     sizes = inputs[0].shape[0], inputs[len(counts)].shape[0]
     layers, wanted_layers = _pool(inputs, wanted, Gaussians(counts, bases, factors))
-    chain, terms = linear_chain(sizes, inputs[0].device).view(-1), max(sizes)
-    differences, exponents = [], []
-    for layer in layers:
-        rows = layer.rows.index_select(0, chain).view(2, terms + 1, -1)
-        differences.append(rows[None, :, 1:] - rows[:, None, :-1])  # (domain of i, domain of j, terms, F)
-        exponents.append(squared_norms(differences[-1]).mul_(-0.5 * layer.rate))
+    chain, terms = linear_chain(sizes, inputs[0].device), max(sizes)
     signs = torch.eye(2, dtype=inputs[0].dtype, device=chain.device).sub_(0.5).mul_(2 / terms).unsqueeze(2)
-    joint, pulls = joint_kernel(layers, exponents, signs, wanted_layers)
+    gradients = [
+        torch.zeros_like(layer.rows) if keep else None for layer, keep in zip(layers, wanted_layers, strict=True)
+    ]
 
-    gradients: list[Tensor | None] = []
-    for layer, difference, pull in zip(layers, differences, pulls, strict=True):
-        if pull is None:
-            gradients.append(None)
-            continue
-        difference.mul_((pull * (_LN_2 * layer.rate)).unsqueeze(3))
-        along_chain = difference.new_zeros(2, terms + 1, difference.shape[3])
-        torch.add(*difference.unbind(1), out=along_chain[:, :-1])
-        along_chain[:, 1:].sub_(torch.add(*difference.unbind(0)))
-        gradients.append(layer.rows.zero_().index_add_(0, chain, along_chain.flatten(0, 1)))
-    return Evaluation(joint.sum(), _by_domain(gradients, sizes))
+    def add_terms(span: slice) -> Tensor:
+        links = chain[:, span.start : span.stop + 1].reshape(-1)
+        differences, exponents = [], []
+        for layer in layers:
+            rows = layer.rows.index_select(0, links).view(2, 1, -1, layer.rows.shape[1])
+            differences.append(rows.transpose(0, 1)[:, :, 1:] - rows[:, :, :-1])  # (side of i, of j, terms, F)
+            exponents.append(squared_norms(differences[-1]).mul_(-0.5 * layer.rate))
+        joint, pulls = joint_kernel(layers, exponents, signs, wanted_layers)
+        for layer, difference, pull, gradient in zip(layers, differences, pulls, gradients, strict=True):
+            if pull is not None and gradient is not None:
+                difference.mul_((pull * (_LN_2 * layer.rate)).unsqueeze(3))
+                at_links = difference.new_zeros(2, difference.shape[2] + 1, difference.shape[3])
+                torch.add(*difference.unbind(1), out=at_links[:, :-1])
+                at_links[:, 1:].sub_(torch.add(*difference.unbind(0)))
+                gradient.index_add_(0, links, at_links.flatten(0, 1))
+        return joint.sum()
+
+    block = (_LINEAR_CPU_BLOCK if chain.is_cpu else _LINEAR_DEVICE_BLOCK) // sum(x.rows.shape[1] for x in layers)
+    value = pairwise_total(map(add_terms, tile_slices(terms, max(block, 16))), signs)
+    return Evaluation(value, _by_domain(gradients, sizes))

@@ -60,16 +60,15 @@ class Frames:
                 centre = _mean_frame(vectors, valid)
             else:
                 self.anchored.sub_(centre := self.anchored.mean(0))
-            vectors, scratch = torch.sub(vectors, centre, out=vectors if scratch else None), True
+            vectors = torch.sub(vectors, centre, out=vectors if scratch else None)
             bias = squared_norms(vectors).mul_(-self.scale / 2)
         else:
             bias = vectors.new_zeros(vectors.shape[:2])
         self.vectors = vectors  # (B, T, D)
-        self.scratch = scratch  # whether `vectors` may be overwritten
         self.bias = (bias if padding is None else bias.masked_fill_(padding, PADDING_LOGIT)).unsqueeze(1)
 
     def add_bias_gradient_(self, gradient: Tensor, at_bias: Tensor) -> Tensor:
-        """Add to the (B, T, D) gradient at `vectors` what reaches them through the (B, T) gradient at `bias`."""
+        """Add to the gradient at `vectors` what reaches them through the (B, T) gradient at `bias`."""
         if self.centred:
             gradient.addcmul_(self.vectors, at_bias.unsqueeze(2), value=-self.scale)
         return gradient

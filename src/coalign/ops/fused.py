@@ -22,8 +22,13 @@ def _scaled(gradient: Tensor, scale: Tensor, rows: Tensor | None, row_count: int
     if rows is None:
         return gradient * scale
     if gradient.is_contiguous():
-        whole = gradient.new_zeros(row_count, *gradient.shape[1:])
-        return whole.index_add_(0, rows, gradient, alpha=scale.item())  # only CPU operators pick rows
+        whole, factor = gradient.new_empty(row_count, *gradient.shape[1:]), scale.item()  # only CPUs pick rows
+        if gradient[0].numel() < 1 << 14:
+            return whole.zero_().index_add_(0, rows, gradient, alpha=factor)
+        parts = dict(zip(rows.tolist(), gradient, strict=True))
+        for row, destination in enumerate(whole):  # long rows are worth writing only once
+            torch.mul(parts[row], factor, out=destination) if row in parts else destination.zero_()
+        return whole
     return _scaled(gradient.mT.contiguous(), scale, rows, row_count).mT
 
 

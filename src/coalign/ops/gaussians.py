@@ -60,9 +60,7 @@ class Layer:
         self.ratios: Sequence[Scalar] = ratios
         if bases[0] != bases[-1]:
             changes = {b: first / squared_distance_statistic(b, rows, mean) for b in set(bases) - {bases[0]}}
-            self.ratios = [
-                ratio * changes.get(basis, 1.0) for basis, ratio in zip(bases, ratios, strict=True)
-            ]
+            self.ratios = [ratio * changes.get(basis, 1.0) for basis, ratio in zip(bases, ratios, strict=True)]
         self._needs_float64_above = None
         if isinstance(mean, float) and rows.dtype is torch.float32:
             reach = self.rate * mean / 4
@@ -73,9 +71,7 @@ class Layer:
     def exponents(self, rows: slice | None = None, columns: slice | None = None) -> Tensor:
         """One tile of exponents, or all of them. Those of a row with itself are unreliable but finite."""
         left, left_norms = (self.rows, self.norms) if rows is None else (self.rows[rows], self.norms[rows])
-        right, right_norms = (
-            (left, left_norms) if columns is rows else (self.rows[columns], self.norms[columns])
-        )
+        right, right_norms = (left, left_norms) if columns is rows else (self.rows[columns], self.norms[columns])
         tile = self._exponents(left, left_norms, right, right_norms)
         if not tile.is_cpu:
             return tile.clamp_max_(0)
@@ -88,9 +84,9 @@ class Layer:
         return tile
 
     def _exponents(self, left: Tensor, left_norms: Tensor, right: Tensor, right_norms: Tensor) -> Tensor:
-        tile, own = product(left, right.T), left_norms * (-0.5 * self.rate)
-        add_scaled(own if right is left else right_norms * (-0.5 * self.rate), tile, self.rate, out=tile)
-        return tile.add_(own.unsqueeze(1))
+        halves = left_norms * -0.5
+        tile = product(left, right.T, halves if right is left else right_norms * -0.5)
+        return add_scaled((halves * self.rate).unsqueeze(1), tile, self.rate, out=tile)
 
     def mixture(self, exponents: Tensor, with_slope: bool) -> tuple[Tensor, Tensor]:
         """The kernel and its slope Σₖ ratios[k] · 2^(ratios[k] · exponent). Overwrites `exponents`."""

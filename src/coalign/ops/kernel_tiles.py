@@ -2,30 +2,35 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import chain, islice, starmap
 
 import torch
 from torch import Tensor
 
-from coalign.ops.arithmetic import tile_slices
+from coalign.ops.arithmetic import cache_multiple, pairwise_total, tile_slices
 from coalign.ops.distributed import WHOLE, Share
 from coalign.ops.gaussians import Layer, joint_kernel
 from coalign.ops.pair_weights import PairWeights
 from coalign.ops.products import product
 
-CPU_TILE = 384  # a tile's temporaries stay near the cache
+CPU_TILE = 384  # on one thread: a tile's temporaries stay near the cache
 DEVICE_TILE = 4096  # few, large launches
+
+
+def _tile_limit(rows: Tensor) -> int:
+    return int(CPU_TILE * math.sqrt(cache_multiple())) if rows.is_cpu else DEVICE_TILE
 
 
 def _tiles(layers: Sequence[Layer], share: Share) -> Iterator[tuple[slice, slice]]:
     """This rank's tiles. One on the diagonal has the same slice object twice."""
     rows = layers[0].rows
-    limit = CPU_TILE if rows.is_cpu else DEVICE_TILE
+    limit = _tile_limit(rows)
     if share.ranks > 1:  # several tiles for every rank
         limit = min(limit, max(64, rows.shape[0] // math.isqrt(8 * share.ranks)))
     slices = tile_slices(rows.shape[0], limit)
     # Diagonal tiles are cheaper, so they are dealt out last rather than all to some ranks.
-    below = [(row, column) for index, row in enumerate(slices) for column in slices[:index]]
-    yield from (below + [(row, row) for row in slices])[share.rank :: share.ranks]
+    below = ((row, column) for index, row in enumerate(slices) for column in slices[:index])
+    return islice(chain(below, zip(slices, slices, strict=True)), share.rank, None, share.ranks)
 
 
 def weighted_sum(
@@ -33,26 +38,21 @@ def weighted_sum(
 ) -> tuple[Tensor, list[Tensor | None]]:
     """Σ cᵢⱼ Kᵢⱼ over distinct pairs, and for each wanted layer Σⱼ pullᵢⱼ (xⱼ − xᵢ)."""
     first = layers[0].rows
-    if first.shape[0] <= (CPU_TILE if first.is_cpu else DEVICE_TILE) and share.ranks == 1:
+    if first.shape[0] <= _tile_limit(first) and share.ranks == 1:
         joint, pulls = joint_kernel(
             layers, [layer.exponents() for layer in layers], weights.tile(None, None), wanted
         )
         return joint.sum(), [
-            None
-            if pull is None
-            else product(pull, layer.rows).addcmul_(pull.sum(1, True), layer.rows, value=-1)
+            None if pull is None else product(pull, layer.rows).addcmul_(pull.sum(1, True), layer.rows, value=-1)
             for layer, pull in zip(layers, pulls, strict=True)
         ]
 
-    sums = [first.new_zeros(())]
     forces = {index: torch.zeros_like(layer.rows) for index, layer in enumerate(layers) if wanted[index]}
     totals = {index: first.new_zeros(first.shape[0]) for index in forces}
-    for rows, columns in _tiles(layers, share):
+
+    def add_tile(rows: slice, columns: slice) -> Tensor:
         exponents = [layer.exponents(rows, columns) for layer in layers]
         joint, pulls = joint_kernel(layers, exponents, weights.tile(rows, columns), wanted)
-        sums.append(joint.sum() if rows is columns else joint.sum().mul_(2))
-        if len(sums) > 256:
-            sums = [torch.stack(sums).sum()]
         for index, pull in enumerate(pulls):
             if pull is None:
                 continue
@@ -61,9 +61,12 @@ def weighted_sum(
             if rows is not columns:
                 forces[index][columns].add_(product(pull.T, layers[index].rows[rows]))
                 totals[index][columns].add_(pull.sum(0))
+        return joint.sum() if rows is columns else joint.sum().mul_(2)
+
+    total = pairwise_total(starmap(add_tile, _tiles(layers, share)), first)
     for index, force in forces.items():
         force.addcmul_(totals[index].unsqueeze(1), layers[index].rows, value=-1)
-    return torch.stack(sums).sum(), [forces.get(index) for index in range(len(layers))]
+    return total, [forces.get(index) for index in range(len(layers))]
 
 
 def kernel_product(layers: Sequence[Layer], vectors: Tensor, share: Share = WHOLE) -> Tensor:

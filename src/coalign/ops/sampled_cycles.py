@@ -1,5 +1,7 @@
 """Listed cycles, in torch. The cycles that visit a sequence on one hop share one product with it."""
 
+from collections import Counter
+from itertools import count
 from typing import NamedTuple
 
 import torch
@@ -18,9 +20,8 @@ class _Seating(NamedTuple):
     places: Tensor  # (C,) each cycle's row among sequences × seats
 
     def spread(self, by_cycle: Tensor) -> Tensor:
-        count, width = self.sequences.stop - self.sequences.start, by_cycle.shape[-1]
-        table = by_cycle.new_zeros(count * self.seats, width)
-        return table.index_put_((self.places,), by_cycle).view(count, self.seats, width)
+        table = by_cycle.new_zeros((self.sequences.stop - self.sequences.start) * self.seats, by_cycle.shape[1])
+        return table.index_put_((self.places,), by_cycle).view(-1, self.seats, by_cycle.shape[1])
 
     def collect(self, table: Tensor) -> Tensor:
         return table.flatten(0, 1).index_select(0, self.places)
@@ -34,15 +35,10 @@ def _seat(visits: Tensor, batch: int) -> list[_Seating]:
         return [_Seating(slice(0, batch), cycle_count, row) for row in places]
     seatings = []
     for sequences in visits.tolist():
-        taken, seat_numbers = [0] * batch, []
-        for sequence in sequences:
-            seat_numbers.append(taken[sequence])
-            taken[sequence] += 1
-        low, seats = min(sequences), max(taken)
-        rows = [
-            (sequence - low) * seats + seat for sequence, seat in zip(sequences, seat_numbers, strict=True)
-        ]
-        seatings.append(_Seating(slice(low, max(sequences) + 1), seats, index_tensor(rows)))
+        low, seats = min(sequences), max(Counter(sequences).values())
+        free = [count(row * seats) for row in range(max(sequences) + 1 - low)]
+        places = index_tensor([next(free[sequence - low]) for sequence in sequences])
+        seatings.append(_Seating(slice(low, low + len(free)), seats, places))
     return seatings
 
 
@@ -58,16 +54,15 @@ def evaluate(
     """`weight` × the sum of the losses, and its gradient at `frames.vectors`, which may be overwritten.
 
     Cycle c starts at frame starts[c] of sequence visits[-1, c], the anchors of `frames`, and reaches
-    visits[h, c] on hop h.
-    `timeline` (B, T) is as in `score_landings`.
+    visits[h, c] on hop h. `timeline` (B, T) is as in `score_landings`.
     """
     vectors, scale, origins = frames.vectors, frames.scale, visits[-1]
     seatings = _seat(visits, vectors.shape[0])
     queries = frames.anchored  # (C, D)
     hops = []
     for seating in seatings:
-        visited, seated = vectors[seating.sequences], seating.spread(queries)
-        logits = torch.baddbmm(frames.bias[seating.sequences], seated, visited.mT, alpha=scale)
+        visited, seated = vectors[seating.sequences], seating.spread(queries.mul_(scale))
+        logits = torch.baddbmm(frames.bias[seating.sequences], seated, visited.mT)
         neighbours = None if seating is seatings[-1] else softmax(logits)
         hops.append((seating, visited, seated, neighbours))
         if neighbours is not None:
@@ -82,19 +77,21 @@ def evaluate(
     upstream = upstream.squeeze(1)
     at_bias, factors = vectors.new_zeros(vectors.shape[:2]), []
     for seating, visited, seated, neighbours in reversed(hops):
-        at_logits = seating.spread(upstream)
-        if neighbours is not None:
-            factors.append((seating.sequences, neighbours, at_logits, 1.0))
-            at_logits = softmax_gradient(torch.bmm(at_logits, visited.mT), neighbours)
+        at_output = at_logits = seating.spread(upstream)
+        if neighbours is None:
+            factors.append((seating.sequences, at_logits, seated))
+        else:
+            at_logits = softmax_gradient(torch.bmm(at_output, visited.mT), neighbours)
             # In a saturated softmax the peak's gradient is all rounding. It must cancel the others'.
             at_logits.addcmul_(neighbours, at_logits.sum(2, keepdim=True), value=-1)
-        factors.append((seating.sequences, at_logits, seated, scale))
+            over_frames, over_channels = torch.cat((neighbours, at_logits), 1), torch.cat((at_output, seated), 1)
+            factors.append((seating.sequences, over_frames, over_channels))
         at_bias[seating.sequences].add_(at_logits.sum(1))
         upstream = seating.collect(torch.bmm(at_logits, visited)).mul_(scale)
     if frames.centred:
         gradient = vectors.mul_(at_bias.mul_(-scale).unsqueeze(2))
     else:
         gradient = torch.zeros_like(vectors)
-    for sequences, over_frames, over_channels, factor in factors:
-        gradient[sequences].baddbmm_(over_frames.mT, over_channels, alpha=factor)
+    for sequences, over_frames, over_channels in factors:
+        gradient[sequences].baddbmm_(over_frames.mT, over_channels)
     return value, gradient.index_put_((origins, starts), upstream, accumulate=True)

@@ -34,9 +34,7 @@ def valid_from_mask(mask: Any, shape: tuple[int, int], device: torch.device) -> 
         return mask
     valid = mask.bool()
     if readable(mask) and not torch.equal(valid.to(mask.dtype), mask):
-        raise ValueError(
-            f"mask must be boolean or hold only 0 and 1, got {mask[valid & (mask != 1)][0].item()}"
-        )
+        raise ValueError(f"mask must be boolean or hold only 0 and 1, got {mask[valid & (mask != 1)][0].item()}")
     return valid
 
 
@@ -55,9 +53,7 @@ def checked_groups(groups: Any, embeddings: Tensor) -> Tensor:
     return groups.long()
 
 
-def frame_times(
-    embeddings: Tensor, valid: Tensor | None, steps: Any, seq_lens: Any, normalize: bool
-) -> Tensor:
+def frame_times(embeddings: Tensor, valid: Tensor | None, steps: Any, seq_lens: Any, normalize: bool) -> Tensor:
     """(B, T) steps, divided by each sequence's length if `normalize`, up to a shift in each sequence."""
     (size, length), dtype, device = embeddings.shape[:2], working_dtype(embeddings), embeddings.device
     if length == 0:
@@ -95,9 +91,7 @@ def checked_cycles(cycles: Any, start_frames: Any, batch: Batch) -> Cycles:
             f"cycles must have shape (C, cycle_length + 1), at least (1, 3), got {tuple(cycles.shape)}"
         )
     starts = tensor_of_shape("start_frames", start_frames, (cycles.shape[0],), cycles.device)
-    for name, indices, limit in zip(
-        ("cycles", "start_frames"), (cycles, starts), batch.times.shape, strict=True
-    ):
+    for name, indices, limit in zip(("cycles", "start_frames"), (cycles, starts), batch.times.shape, strict=True):
         if indices.is_floating_point() or indices.dtype is torch.bool:
             raise ValueError(f"{name} must hold integers, got {indices.dtype}")
         if readable(indices):
@@ -105,18 +99,12 @@ def checked_cycles(cycles: Any, start_frames: Any, batch: Batch) -> Cycles:
     cycles, starts = (to_device(indices.long(), batch.times.device) for indices in (cycles, starts))
     if readable(cycles):
         _refuse("cycles", cycles, cycles[:, 0] != cycles[:, -1], "end where they begin")
-        _refuse(
-            "cycles", cycles, (cycles[:, 1:].sort().values.diff() == 0).any(1), "visit distinct sequences"
-        )
+        _refuse("cycles", cycles, (cycles[:, 1:].sort().values.diff() == 0).any(1), "visit distinct sequences")
         if batch.groups is not None:
             _refuse("cycles", cycles, batch.groups[cycles].diff().any(1), "stay within one of the groups")
         if batch.valid is not None:
-            _refuse(
-                "cycles", cycles, ~batch.valid.any(1)[cycles].all(1), "visit sequences with a valid frame"
-            )
-            _refuse(
-                "start_frames", starts, ~batch.valid[cycles[:, 0], starts], "be valid frames, not padding"
-            )
+            _refuse("cycles", cycles, ~batch.valid.any(1)[cycles].all(1), "visit sequences with a valid frame")
+            _refuse("start_frames", starts, ~batch.valid[cycles[:, 0], starts], "be valid frames, not padding")
     return Cycles(cycles[:, 1:].T, starts)
 
 

@@ -68,9 +68,7 @@ class TCCLoss(nn.Module):
         # Read at each call, so that a schedule can change the temperature.
         return Options(*[getattr(self, name) for name in _OPTION_NAMES])
 
-    def forward(
-        self, predictions: Tensor, mask: Tensor | None = None, *, groups: Numbers | None = None
-    ) -> Tensor:
+    def forward(self, predictions: Tensor, mask: Tensor | None = None, *, groups: Numbers | None = None) -> Tensor:
         """The loss of (B, D, T) embeddings, as a 0-d tensor.
 
         `mask` (B, 1, T) or (B, T) is true or 1 at valid frames. `groups` (B,) holds integers, and a cycle

@@ -118,9 +118,7 @@ def weighted_sum(
     """As `kernel_tiles.weighted_sum`, with products in the `stored` dtype. Overwrites the layers' rows."""
     size, scales = layers[0].rows.shape[0], [layer.rate**0.5 for layer in layers]
     # Scaled, the rows fit float16's range and their products are exponents.
-    rows = [
-        layer.rows.mul_(scale).to(stored).contiguous() for layer, scale in zip(layers, scales, strict=True)
-    ]
+    rows = [layer.rows.mul_(scale).to(stored).contiguous() for layer, scale in zip(layers, scales, strict=True)]
     half_norms = [squared_norms(each.float()).mul_(0.5) for each in rows]
     programs = len(range(share.rank, triton.cdiv(size, BLOCKS["ROWS"]), share.ranks))
     sums = weights.left.new_empty(programs)

@@ -88,9 +88,7 @@ def land(
             at_logits -= _targets(starts, steps, times, smoothing)
         else:
             offsets = times[None, :] - start_times - mean[:, None] - drift[:, None]
-            at_logits *= at_error[:, None] * offsets + at_variance[:, None] * (
-                offsets * offsets - spread[:, None]
-            )
+            at_logits *= at_error[:, None] * offsets + at_variance[:, None] * (offsets * offsets - spread[:, None])
         at_tile = tl.zeros(tile.shape, tl.float32)
         at_queries = spread_gradient(
             at_logits * weights[:, None], queries, tile, at_queries, at_tile, sequence, steps
