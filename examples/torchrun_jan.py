@@ -35,4 +35,6 @@ for step in range(61):
     optimizer.step()
     if step % 20 == 0 and dist.get_rank() == 0:
         print(f"step {step} on {dist.get_world_size()} ranks: discrepancy {discrepancy.item():.3f}")
+dist.barrier()
+del network, optimizer, loss, logits, target_logits, discrepancy  # they hold on to the process group
 dist.destroy_process_group()

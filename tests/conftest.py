@@ -1,6 +1,9 @@
 import importlib.util
 import os
+import shlex
+import signal
 import socket
+import sys
 
 import pytest
 import torch
@@ -37,3 +40,23 @@ def small_tiles(monkeypatch):
     monkeypatch.setattr(dense_cycles, "CPU_BLOCK", 128)
     monkeypatch.setattr(dense_cycles, "MIN_ROWS", 8)
     monkeypatch.setattr(arithmetic, "_FUSED_SOFTMAX_ELEMENTS", 0)
+
+
+@pytest.fixture
+def coalign(monkeypatch, capsys, tmp_path):
+    """Runs a command line in this process and in `tmp_path`. Returns its output, or its error if it `fails`."""
+    from coalign.cli.app import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def run(line, fails=False):
+        monkeypatch.setattr(sys, "argv", ["coalign", *shlex.split(line)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        printed = capsys.readouterr()
+        assert bool(stopped.value.code) == fails, (stopped.value.code, printed)
+        assert "\n" not in str(stopped.value.code)
+        return stopped.value.code if fails else printed.out
+
+    return run

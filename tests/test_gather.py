@@ -170,4 +170,5 @@ if __name__ == "__main__":
     check_cycles([4, 0, 1][:ranks], [6, 3, 7][:ranks])
     check_work_is_divided()
     check_mismatches_raise_everywhere()
-    dist.destroy_process_group()
+    dist.barrier()
+    os._exit(0)  # gloo's threads now and then abort an interpreter that is shutting down

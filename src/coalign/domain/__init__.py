@@ -8,6 +8,7 @@ from coalign.domain.modules import (
     JointMultipleKernelMaximumMeanDiscrepancy,
     MultipleKernelMaximumMeanDiscrepancy,
 )
+from coalign.domain.shift import ShiftResult, shift_test
 
 __all__ = [
     "GaussianKernel",
@@ -15,7 +16,9 @@ __all__ = [
     "ImageClassifier",
     "JointMultipleKernelMaximumMeanDiscrepancy",
     "MultipleKernelMaximumMeanDiscrepancy",
+    "ShiftResult",
     "Theta",
     "jmmd",
     "mmd",
+    "shift_test",
 ]

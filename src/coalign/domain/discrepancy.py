@@ -93,6 +93,14 @@ def layer_kernels(kernels: Iterable[Iterable[Kernel]]) -> list[list[Kernel]]:
     return [kernel_list("each layer's kernels", layer) for layer in kernels]
 
 
+def check_depth(kernels: Sequence[object], source: Sample, target: Sample) -> None:
+    if len(kernels) != len(source.layers):
+        raise ValueError(
+            f"kernels has {len(kernels)} groups, so {source.name} and {target.name} must have as many layers, "
+            f"got {len(source.layers)}"
+        )
+
+
 def estimate(
     source: Sample,
     target: Sample,
@@ -103,11 +111,7 @@ def estimate(
     thetas: Iterable[Callable[[Tensor], Tensor]] | None = None,
 ) -> tuple[Tensor, int, int]:
     """The estimate between checked samples, and the numbers of rows behind it."""
-    if len(kernels) != len(source.layers):
-        raise ValueError(
-            f"kernels has {len(kernels)} groups, so {source.name} and {target.name} must have as many layers, "
-            f"got {len(source.layers)}"
-        )
+    check_depth(kernels, source, target)
     weighted = source.weights is not None or target.weights is not None
     if weighted and estimator == "linear":
         raise ValueError("source_weights and target_weights need estimator 'biased' or 'unbiased', got 'linear'")

@@ -40,3 +40,13 @@ def tensor_of_shape(name: str, value: Any, shape: tuple[int, ...], device: torch
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """Without making the host wait, unless the host is the destination."""
     return tensor if tensor.device == device else tensor.to(device, non_blocking=device.type != "cpu")
+
+
+def checked_device(device: str | torch.device) -> torch.device:
+    """"auto" is a CUDA GPU if there is one."""
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=device).device
+    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
+        raise ValueError(f"device must be 'auto', 'cpu' or one that this machine has, got {device!r}") from error

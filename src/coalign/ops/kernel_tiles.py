@@ -69,15 +69,19 @@ def weighted_sum(
     return total, [forces.get(index) for index in range(len(layers))]
 
 
-def kernel_product(layers: Sequence[Layer], vectors: Tensor, share: Share = WHOLE) -> Tensor:
-    """The joint kernel matrix, without its diagonal, times (N, P) vectors."""
-    result = torch.zeros_like(vectors)
+def kernel_tiles(layers: Sequence[Layer], share: Share = WHOLE) -> Iterator[tuple[slice, slice, Tensor]]:
+    """The joint kernel's lower triangle, with zeros on the diagonal, as (rows, columns, tile)."""
     for rows, columns in _tiles(layers, share):
         exponents = [layer.exponents(rows, columns) for layer in layers]
         joint, _ = joint_kernel(layers, exponents, None, [False] * len(layers))
-        if rows is columns:
-            joint.fill_diagonal_(0)
-        else:
-            result[columns].add_(product(joint.T, vectors[rows]))
-        result[rows].add_(product(joint, vectors[columns]))
+        yield rows, columns, joint.fill_diagonal_(0) if rows is columns else joint
+
+
+def kernel_product(layers: Sequence[Layer], vectors: Tensor, share: Share) -> Tensor:
+    """The joint kernel matrix, without its diagonal, times (N, P) vectors."""
+    result = torch.zeros_like(vectors)
+    for rows, columns, tile in kernel_tiles(layers, share):
+        result[rows].add_(product(tile, vectors[columns]))
+        if rows is not columns:
+            result[columns].add_(product(tile.T, vectors[rows]))
     return result

@@ -1,4 +1,7 @@
-"""Random draws that are the same with and without torch.compile."""
+"""Random draws that are the same with and without torch.compile, and seeding for training loops."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -23,3 +26,14 @@ def uniform(like: Tensor, rows: int, columns: int, generator: torch.Generator | 
     return to_device(
         torch.rand(rows, columns, dtype=torch.float32, device=device, generator=generator), like.device
     )
+
+
+@contextmanager
+def seeded_training(seed: int, device: torch.device) -> Iterator[None]:
+    """Gradients on and torch's generators seeded, with the caller's random state restored afterwards."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        yield

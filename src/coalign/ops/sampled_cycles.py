@@ -88,10 +88,8 @@ def evaluate(
             factors.append((seating.sequences, over_frames, over_channels))
         at_bias[seating.sequences].add_(at_logits.sum(1))
         upstream = seating.collect(torch.bmm(at_logits, visited)).mul_(scale)
-    if frames.centred:
-        gradient = vectors.mul_(at_bias.mul_(-scale).unsqueeze(2))
-    else:
-        gradient = torch.zeros_like(vectors)
+    own = at_bias.mul_(-scale).unsqueeze(2)
+    gradient = vectors.mul_(own) if frames.centred else torch.zeros_like(vectors)
     for sequences, over_frames, over_channels in factors:
         gradient[sequences].baddbmm_(over_frames.mT, over_channels)
     return value, gradient.index_put_((origins, starts), upstream, accumulate=True)

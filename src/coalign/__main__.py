@@ -1,0 +1,3 @@
+from coalign.cli.app import main
+
+main()

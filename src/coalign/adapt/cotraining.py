@@ -1,0 +1,162 @@
+"""The default method: a network trained with JMMD and a linear discriminant label the target for each other.
+
+Each round the network takes some steps, both score the target, the scores are smoothed over its neighbour
+graph, and the result gives the next round its pseudo-labels and its estimate of the target's class shares.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from coalign.adapt.history import History
+from coalign.adapt.pseudo_labels import Discriminant, Graph, class_moments, most_confident, neighbour_scores
+from coalign.adapt.published import WIDTH, jan_kernels
+from coalign.domain import jmmd
+
+_INPUT_LENGTH = 16.0  # of a typical row, beside noise of 1 in each component
+_BATCH = 64
+_WARM_UP, _RAMP, _ROUNDS = 3, 10, 15  # in rounds: without pseudo-labels; until all count; in all
+_MAX_GRAPH_ROWS = 5000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The weight of each part. One recipe serves all data; the ablation benchmark sets parts to zero."""
+
+    members: int = 3
+    components: int = 256
+    jmmd: float = 1.0
+    pseudo_labels: float = 1.0
+    discriminant: float = 3.0
+    smoothing: float = 0.8
+    share_weights: float = 1.0  # exponent of the target-to-source class ratio in JMMD's source weights
+    share_prior: float = 0.5  # and in the predictions
+    noise: float = 1.0
+    tmp_steps: int = 0
+    tmp_warm: int = 3
+    tmp_t0: float = 1.0
+    tmp_lr: float = 2e-3
+
+
+def default_steps(rows: int) -> int:
+    return _ROUNDS * min(max(rows // 100, 40), 400)
+
+
+class Member(nn.Module):
+    trust: Tensor
+    prior: Tensor
+
+    def __init__(self, inputs: int, classes: int) -> None:
+        super().__init__()
+        self.hidden, self.head = nn.Linear(inputs, WIDTH), nn.Linear(WIDTH, classes)
+        self.discriminant = Discriminant(inputs, classes)
+        self.register_buffer("trust", torch.zeros(()))
+        self.register_buffer("prior", torch.zeros(classes))
+
+    def features(self, rows: Tensor) -> Tensor:
+        return self.hidden(rows * _INPUT_LENGTH).relu()
+
+    def scores(self, rows: Tensor, features: Tensor) -> Tensor:
+        """Logits at the source's class shares."""
+        logits = self.head(features)
+        return logits - logits.mean(1, keepdim=True) + self.trust * self.discriminant(rows)
+
+
+class Ensemble(nn.Module):
+    def __init__(self, inputs: int, classes: int, members: int) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(Member(inputs, classes) for _ in range(members))
+
+    def predict(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The members' mean class probabilities, and the first one's features."""
+        members: list[Member] = list(self.members)  # type: ignore[arg-type]
+        features = [member.features(rows) for member in members]
+        votes = [(m.scores(rows, hidden) + m.prior).softmax(1) for m, hidden in zip(members, features, strict=True)]
+        return torch.stack(votes).mean(0), features[0]
+
+
+class Cotraining:
+    """What the members' runs share."""
+
+    def __init__(self, source: Tensor, labels: Tensor, target: Tensor | None, recipe: Recipe) -> None:
+        self.source, self.labels, self.target, self.recipe = source, labels, target, recipe
+        self.classes = int(labels.max()) + 1
+        self.moments = class_moments(source, labels, self.classes)
+        self.source_shares = self.moments[0] / len(labels)
+        self.probe = torch.randperm(len(source), device=source.device)[:_MAX_GRAPH_ROWS]
+        # Drawing noise at each step would cost as much as the network.
+        self.noise = torch.randn(4096, source.shape[1], device=source.device) * (recipe.noise / _INPUT_LENGTH)
+        self.kernels = jan_kernels()
+        # The source shows how far neighbours in this kind of data share a label.
+        self.vote_accuracy, agreement = neighbour_scores(source[self.probe], labels[self.probe])
+        self.smoothing = recipe.smoothing * agreement**2
+        if target is not None:
+            self.graph = Graph(target)
+
+    def train(self, steps: int, history: History) -> Ensemble:
+        ensemble = Ensemble(self.source.shape[1], self.classes, self.recipe.members).to(self.source.device)
+        for member in ensemble.members:
+            assert isinstance(member, Member)
+            self._train_member(member, steps, history)
+        return ensemble
+
+    def _train_member(self, member: Member, steps: int, history: History) -> None:
+        optimizer = torch.optim.AdamW(member.parameters(), weight_decay=0.1, fused=True)
+        member.discriminant.fit(*self.moments)
+        guesses, ratios = None, torch.ones_like(self.source_shares)
+        for round_ in range(_ROUNDS):
+            ramp = min(1.0, (round_ + 1 - self.recipe.tmp_warm) / _RAMP)
+            for step in range(steps * round_ // _ROUNDS, steps * (round_ + 1) // _ROUNDS):
+                optimizer.param_groups[0]["lr"] = self.recipe.tmp_lr * min(1, 3 * (1 - step / steps))
+                history.descend(optimizer, self._terms(member, guesses, ratios, ramp))
+            if round_ + 1 >= self.recipe.tmp_warm:
+                with torch.no_grad():
+                    member.trust.fill_(self._trust(member) * min(1, self.recipe.tmp_t0 + ramp))
+                    if self.target is not None:
+                        guesses, ratios = self._relabel(member, self.target, ramp + 1 / _RAMP)
+
+    def _terms(self, member: Member, guesses: Tensor | None, ratios: Tensor, ramp: float) -> dict[str, Tensor]:
+        picked = torch.randint(len(self.source), (_BATCH,), device=self.source.device)
+        batch, labels = self.source.index_select(0, picked), self.labels[picked]
+        if self.target is not None:
+            unlabelled = torch.randint_like(picked, len(self.target))
+            batch = torch.cat((batch, self.target.index_select(0, unlabelled)))
+        offset = int(torch.randint(len(self.noise) - len(batch), ()))
+        features = member.features(batch.add_(self.noise[offset : offset + len(batch)]))
+        logits = member.head(features)
+        terms = {"classification": cross_entropy(logits[:_BATCH], labels, label_smoothing=0.05)}
+        if self.target is not None and self.recipe.jmmd:
+            ours, theirs = zip(features.chunk(2), logits.softmax(1).chunk(2), strict=True)
+            # Weighted to the target's class shares, or JMMD would force the source's shares on it.
+            weights = ratios[labels] ** self.recipe.share_weights
+            terms["discrepancy"] = self.recipe.jmmd * jmmd(ours, theirs, self.kernels, source_weights=weights)
+        if guesses is not None and self.recipe.pseudo_labels:
+            # The offset explains the guesses' class shares, so the network does not learn and amplify them.
+            misfit = cross_entropy(logits[_BATCH:] + ratios.log(), guesses.index_select(0, unlabelled))
+            terms["pseudo-labels"] = self.recipe.pseudo_labels * ramp * misfit
+        return terms
+
+    def _trust(self, member: Member) -> float:
+        """The discriminant's weight: none where the source's classes need the network's curved boundaries."""
+        rows, labels = self.source[self.probe], self.labels[self.probe]
+        network, linear = (
+            (scores.argmax(1) == labels).float().mean().item()
+            for scores in (member.head(member.features(rows)), member.discriminant(rows))
+        )
+        curved = max(self.vote_accuracy, network - 0.2)  # the network's score is flattered by memorising
+        return self.recipe.discriminant * min(1.0, max(0.0, 2 - (curved - linear) / 0.08))
+
+    def _relabel(self, member: Member, target: Tensor, share: float) -> tuple[Tensor, Tensor]:
+        """The target's guessed class probabilities, and each class's share there over that in the source."""
+        scores = self.graph.smooth(member.scores(target, member.features(target)), self.smoothing)
+        guesses = (scores + member.prior).softmax(1)
+        # Shrinkage towards the source's shares keeps a handful of target rows from ruling any class out.
+        imagined = max(0.01, min(1.0, 10 * self.classes / len(target)) ** 2)
+        ratios = (guesses.mean(0) / self.source_shares + imagined) / (1 + imagined)
+        member.prior.copy_(self.recipe.share_prior * ratios.log())
+        chosen, labels = most_confident(guesses, share)
+        guessed = class_moments(target[chosen], labels, self.classes)
+        member.discriminant.fit(*(ours + theirs for ours, theirs in zip(self.moments, guessed, strict=True)))
+        return guesses, ratios

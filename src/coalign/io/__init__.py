@@ -1,0 +1,1 @@
+"""Users' files to arrays, and tables back to files. Bad input raises a one-line ValueError that names the file."""

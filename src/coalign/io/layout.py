@@ -1,0 +1,59 @@
+"""Where the table is in a sheet or text file: its separator and its header row."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+SAMPLE_LINES = 200
+_NUMBER = re.compile(r"[+\-−]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan", re.IGNORECASE)
+
+
+def _is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell.strip()) is not None
+
+
+def find_separator(lines: Sequence[str]) -> str | None:
+    """The one that splits the most lines into equally many cells, or None for a single column."""
+    lines = [line for line in lines if line.strip()]
+    best, most = None, len(lines) // 4
+    for separator in "\t;,|":  # a tie goes to the earlier: commas also occur inside numbers and words
+        widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator) if len(row) > 1)
+        if widths and (agreeing := widths.most_common(1)[0][1]) > most + (best is not None) * len(lines) // 10:
+            best, most = separator, agreeing
+    if best == "," and "," not in lines[0] and all(map(_is_number, lines[1:])):
+        return None  # one column of decimal commas
+    if best is None and len(cells := lines[-1].split()) > 1 and all(map(_is_number, cells)):
+        return " "
+    return best
+
+
+def find_header(rows: Sequence[Sequence[str]]) -> tuple[int, bool]:
+    """The table's first row, below any title, and whether that row names the columns."""
+    filled = [[index for index, cell in enumerate(row) if cell.strip()] for row in rows]
+    used = Counter(index for row in filled for index in row)
+    usual = [index for index, count in used.items() if count > max(used.values()) / 2]
+    # A header may leave the first cell blank, above a row index.
+    widths = [len(set(row) & set(usual) | ({0} if row and row[0] == 1 and 0 in usual else set())) for row in filled]
+    first = next((index for index, width in enumerate(widths) if width > 0.6 * len(usual)), 0)
+    for index in range(first + 1, len(rows)):  # a title of several cells is narrower than the names below it
+        if any(map(_is_number, rows[index])) or 0 < widths[index] == widths[first] == len(usual):
+            break
+        if widths[index] > widths[first]:
+            first = index
+    if len(usual) == 1:  # a title is as wide as one column's name, so take the last words before the numbers
+        first = max(first, next((i for i, row in enumerate(rows) if any(map(_is_number, row))), 0) - 1)
+        first = next(index for index in range(first, -1, -1) if filled[index])
+    return first, not _is_data([cell.strip() for cell in rows[first]])
+
+
+def _is_data(cells: list[str]) -> bool:
+    """All numbers, but neither a count such as 0, 1, 2 nor a long rising scale such as wavelengths."""
+    if not all(_is_number(cell) for cell in cells if cell):
+        return False
+    cells = [cell for cell in cells if cell]
+    if any(cells == [str(index + start) for index in range(len(cells))] for start in (0, 1)):
+        return False
+    values = [float(cell.replace(",", ".").replace("−", "-")) for cell in cells]
+    return len(values) < 10 or not (all(a < b for a, b in pairwise(values)) or all(a > b for a, b in pairwise(values)))

@@ -1,0 +1,48 @@
+"""Apply a saved classifier to a table."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from coalign.adapt import DomainAdaptiveClassifier
+from coalign.adapt.columns import match_columns, name_key
+from coalign.io.tables import write_csv
+from coalign.jobs.datasets import Dataset, read_for_model
+from coalign.jobs.monitor import Monitor
+from coalign.storage import atomic_file
+
+
+def prediction_table(data: Dataset, classes: np.ndarray, probabilities: np.ndarray) -> pd.DataFrame:
+    ours = {"prediction": classes[probabilities.argmax(1)], "confidence": probabilities.max(1).round(4)}
+    return data.identifiers.rename(columns=lambda name: f"{name} (input)" if name_key(name) in ours else name).assign(**ours)
+
+
+def score(data: Dataset, classes: np.ndarray, probabilities: np.ndarray, monitor: Monitor) -> dict[str, Any] | None:
+    """Accuracy on the rows that came with a label, whose letter case may differ from the source's."""
+    labelled = data.labels != ""
+    if not labelled.any():
+        return None
+    codes, spellings = pd.factorize(data.labels[labelled])
+    truth = np.array([-1 if at is None else at for at in match_columns(spellings, classes)])[codes]
+    accuracy, unknown = float((probabilities[labelled].argmax(1) == truth).mean()), int((truth < 0).sum())
+    strangers = f", of which {unknown} have a label that the source lacks" if unknown else ""
+    monitor.say(f"Accuracy: {accuracy:.1%} on the {len(truth)} rows that came with a label{strangers}.")
+    return {"accuracy": accuracy, "rows": len(truth), "unknown": unknown}
+
+
+def run(model_path: Path, table: Path, out: Path, ids: Sequence[str], monitor: Monitor) -> None:
+    model = DomainAdaptiveClassifier.load(model_path)
+    notes, columns = model.notes_, model.columns_
+    if columns is None:  # fitted on arrays, whose columns have no names
+        features = {f"feature {index + 1}": True for index in range(model.n_features_in_)}
+    else:
+        features = {name: name not in columns.categories for name in columns.names}
+    data = read_for_model(table, features, notes.get("label"), [*ids, *notes.get("identifiers", [])])
+    probabilities = model.predict_proba(data.features)
+    with atomic_file(out) as temporary:
+        write_csv(prediction_table(data, model.classes_, probabilities), temporary)
+    score(data, model.classes_, probabilities, monitor)
+    monitor.say(f"Wrote {len(probabilities)} predictions to {out}")

@@ -1,0 +1,122 @@
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.io
+import scipy.sparse
+
+from coalign.io import table as table_module
+from coalign.io.features import assign_roles
+from coalign.io.tables import read_table, write_csv
+
+CLEAN = "size,mass,kind\n1.5,1200.25,007\n-2,,NA\n3e2,4,-1\n"
+SAVED = {
+    "clean": CLEAN,
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "semicolons": CLEAN.replace(",", ";").replace(".", ","),
+    "tabs": CLEAN.replace(",", "\t"),
+    "quoted decimal commas": 'size,mass,kind\n"1,5","1.200,25",007\n-2,n/a,NA\n300,4,-1\n',
+    "thousands": CLEAN.replace("1200.25", '"1,200.25"'),
+    "title": "Export, January\n\n" + CLEAN,
+    "padded title": "Results,,\n,,\n" + CLEAN + ",,\n",
+    "separator hint": "sep=;\n" + CLEAN.replace(",", ";"),
+    "empty rows": CLEAN.replace("\n", "\n\n \n"),
+    "spaces and case": CLEAN.replace("size", " SIZE").replace(",", ", "),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+}
+
+
+def read(tmp_path, content, name="table.csv"):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_table(tmp_path / name)
+
+
+def assert_clean(table):
+    assert len(table.columns) == 3
+    assert table.numbers(table.require("size")).tolist() == [1.5, -2, 300]
+    np.testing.assert_array_equal(table.numbers("mass"), [1200.25, np.nan, 4])
+    assert table.text("kind").tolist() == ["007", "NA", "-1"]
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_text_as_people_save_it(form, tmp_path):
+    assert_clean(read(tmp_path, SAVED[form]))
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "parquet", "npz", "mat"])
+def test_other_formats(suffix, tmp_path):
+    columns = {"size": [1.5, -2, 300], "mass": [1200.25, np.nan, 4], "kind": ["007", "NA", "-1"]}
+    path = tmp_path / f"table.{suffix}"
+    {
+        "xlsx": lambda: pd.DataFrame(columns).to_excel(path, index=False, startrow=2, startcol=1),
+        "parquet": lambda: pd.DataFrame(columns).astype({"kind": "category"}).to_parquet(path),
+        "npz": lambda: np.savez(path, **columns),
+        "mat": lambda: scipy.io.savemat(path, columns),
+    }[suffix]()
+    assert_clean(read_table(path.rename(path.with_suffix(f".{suffix.upper()}"))))
+
+
+def test_matrices_and_headerless_numbers(tmp_path):
+    matrix = np.arange(12.0).reshape(4, 3) ** 2 % 7 + 0.5
+    scipy.io.savemat(tmp_path / "a.mat", {"fts": scipy.sparse.csc_matrix(matrix.T), "labels": [[1], [2], [1], [2]]})
+    scipy.sparse.save_npz(tmp_path / "b.npz", scipy.sparse.csr_matrix(matrix))
+    np.savetxt(tmp_path / "c.txt", matrix)
+    np.savetxt(tmp_path / "d.csv", matrix, delimiter=",")
+    for path in tmp_path.iterdir():
+        table = read_table(path)
+        np.testing.assert_array_equal(np.stack([table.numbers(name) for name in list(table.columns)[:3]], 1), matrix)
+
+
+@pytest.mark.parametrize("content", ["value\n1,5\n2,25\n", "My title\n\nvalue\n1.5\n2.25\n"])
+def test_one_column(content, tmp_path):
+    assert read(tmp_path, content).numbers("value").tolist() == [1.5, 2.25]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("a,b\n", "no rows"),
+        ("a,b\n1,2\n\n3,inf\n", "row 4, column 'b': 'inf' is infinite"),
+        ("a,b\n1,2\n3,4\n5,x\n", "row 4, column 'b': 'x' is not a number"),
+        ("a,b\n1,2\n3,4\n5,6,7\n", "row 4: 3 cells, but the header has 2"),
+        ("a\tb\n1\t2,345\n", "decimals or thousands"),
+        ("b,b\n1,2\n", "two columns are named 'b'"),
+        ("a,c\n1,2\n", "no column 'b'. Its columns are 'a', 'c'"),
+        ("a,b\n1,é\n".encode("cp1252"), "not UTF-8"),
+    ],
+)
+def test_bad_input_names_the_file_and_place(content, message, tmp_path):
+    with pytest.raises(ValueError, match=rf"table\.csv.*{message}"):
+        table = read(tmp_path, content)
+        table.numbers(table.require("b"))
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "parquet", "npz", "mat", "docx"])
+def test_damaged_and_unknown_files(suffix, tmp_path):
+    with pytest.raises(ValueError, match=rf"table\.{suffix}: "):
+        read(tmp_path, CLEAN, f"table.{suffix}")
+
+
+def test_limits_come_before_reading(tmp_path, monkeypatch):
+    monkeypatch.setattr(table_module, "MAX_CELLS", 100)
+    np.savez_compressed(tmp_path / "big.npz", X=np.zeros((60, 2)))
+    for attempt in (lambda: read(tmp_path, "a,b\n" + "1,2\n" * 500), lambda: read_table(tmp_path / "big.npz")):
+        with pytest.raises(ValueError, match="past the limit"):
+            attempt()
+
+
+def test_written_text_is_no_formula_and_reads_back(tmp_path):
+    labels = ["-1", "+ve", "None", "NA", "007", "=1+1", "@x", "'=y", "'z", "-2+3", 'a,"b"', "é"]
+    write_csv(pd.DataFrame({"=name": labels, "number": -1.5}), tmp_path / "out.csv")
+    written = pd.read_csv(tmp_path / "out.csv", dtype=str, keep_default_na=False)
+    assert [cell for cell in [written.columns[0], *written.iloc[:, 0]] if cell[0] in "=+-@"] == ["-1"]
+    assert read_table(tmp_path / "out.csv").text("=name").tolist() == labels
+
+
+def test_evident_identifiers(tmp_path):
+    rows = np.arange(20)
+    columns = {"Sample ID": rows % 3, "n": rows[::-1], "name": [f"s{i}" for i in rows], "day": "3 Jan 2024"}
+    columns |= {"batch": rows % 2, "valid": rows * 7 % 5, "ramp": rows / 3, "colour": np.where(rows % 2, "red", "")}
+    roles = assign_roles(read(tmp_path, pd.DataFrame(columns).to_csv()), ["BATCH"])
+    assert roles.features == {"valid": True, "ramp": True, "colour": False}
+    assert list(roles.identifiers) == ["Unnamed: 0", "Sample ID", "n", "name", "day", "batch"]
