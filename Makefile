@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PEERS := dalib==0.2 qpsolvers dlc2action==1.0 geomloss==0.3.1
+PEERS := dalib==0.2 qpsolvers dlc2action==1.0 geomloss==0.3.1 tslearn dtaidistance
 
 .PHONY: demo test lint peers bench gpu
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/jan_digits.py demo-output
 	$(BIN)/python examples/tcc_gunpoint.py demo-output
+	$(BIN)/coalign demo --out demo-output --overwrite
 
 test: .venv/dev.installed
 	$(BIN)/python -m pytest -q

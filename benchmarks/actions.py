@@ -45,7 +45,10 @@ def score_transfer(action: Action, transfer: Transfer, spans: list[slice] | None
     def score(labelled: list[int]) -> float:
         known = [action.recordings[i] for i in labelled], [action.phases[i] for i in labelled]
         predicted = transfer(*known, [action.recordings[i] for i in action.val])
-        right = [(ours == action.phases[i])[spans[i] if spans else slice(None)] for i, ours in zip(action.val, predicted, strict=True)]
+        right = [
+            (ours == action.phases[i])[spans[i] if spans else slice(None)]
+            for i, ours in zip(action.val, predicted, strict=True)
+        ]
         return 100 * np.mean([each.mean() for each in right])
 
     return np.mean([score([index]) for index in action.train[:10]]), score(action.train[:5])

@@ -37,7 +37,12 @@ def score(job: tuple[Pair, str, dict, int]) -> tuple[float, float, float, float]
     model.fit(pair.X, pair.y, X_target=pair.X_target)
     elapsed, probabilities = time.perf_counter() - start, model.predict_proba(pair.X_target)
     right, confidence = model.classes_[probabilities.argmax(1)] == pair.y_target, probabilities.max(1)
-    return 100 * right.mean(), 100 * confidence.mean(), 100 * right[confidence >= np.median(confidence)].mean(), elapsed
+    return (
+        100 * right.mean(),
+        100 * confidence.mean(),
+        100 * right[confidence >= np.median(confidence)].mean(),
+        elapsed,
+    )
 
 
 def run(listed: list[Pair], method: str, changes: dict, seeds: int) -> np.ndarray:
@@ -57,7 +62,15 @@ def by_group(listed: list[Pair]) -> dict[str, list[int]]:
 def compare(listed: list[Pair], seeds: int) -> None:
     plain, jan, ours = (run(listed, method, {}, seeds) for method in ("source-only", "jan", "auto"))
     print_header(
-        "Set", "Pairs", "Source only", "JAN", "Default", "Least gain on a pair", "Mean confidence", "More confident half", "Longest fit, s"
+        "Set",
+        "Pairs",
+        "Source only",
+        "JAN",
+        "Default",
+        "Least gain on a pair",
+        "Mean confidence",
+        "More confident half",
+        "Longest fit, s",
     )
     gains = ours[:, 0] - plain[:, 0]
     for group, rows in by_group(listed).items():
@@ -80,14 +93,18 @@ def ablate(listed: list[Pair], seeds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds domains/<set>/<domain>.npz")
-    parser.add_argument("table", nargs="?", default="accuracy", choices=["accuracy", "stress", "ablation", "held-out"])
+    parser.add_argument(
+        "table", nargs="?", default="accuracy", choices=["accuracy", "stress", "ablation", "held-out"]
+    )
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     data, table = arguments.data, arguments.table
     if table == "ablation":
         ablate([*pairs(data, TUNED), *(p for p in stressed(data) if p.group == "shares 1:20")], arguments.seeds)
     else:
-        compare(list(stressed(data) if table == "stress" else pairs(data, TUNED, table == "held-out")), arguments.seeds)
+        compare(
+            list(stressed(data) if table == "stress" else pairs(data, TUNED, table == "held-out")), arguments.seeds
+        )
 
 
 if __name__ == "__main__":

@@ -45,7 +45,10 @@ def stressed(data: Path, seed: int = 0) -> Iterator[Pair]:
         if len(classes) > 2:
             shares["half the classes absent"] = np.arange(len(classes)) < len(classes) // 2
         for group, share in shares.items():
-            kept = random.random(len(pair.y_target)) < share[np.argsort(classes)][np.unique(pair.y_target, return_inverse=True)[1]]
+            kept = (
+                random.random(len(pair.y_target))
+                < share[np.argsort(classes)][np.unique(pair.y_target, return_inverse=True)[1]]
+            )
             yield Pair(group, name, pair.X, pair.y, pair.X_target[kept], pair.y_target[kept])
         if pair.name in ("amazon→webcam", "amazon→caltech", "usps→mnist", "books→kitchen"):
             units, zeros = 10 ** random.uniform(-3, 3, pair.X.shape[1]), 10 * random.normal(size=pair.X.shape[1])

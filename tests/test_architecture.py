@@ -14,7 +14,9 @@ def test_imports_point_down():
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 names = [f"{getattr(node, 'module', None) or ''}.{alias.name}".lstrip(".") for alias in node.names]
-                upward += [(path, n) for n in names for above in LAYERS[:own] if f"{n}.".startswith(f"coalign.{above}.")]
+                upward += [
+                    (path, n) for n in names for above in LAYERS[:own] if f"{n}.".startswith(f"coalign.{above}.")
+                ]
     assert upward == []
 
 

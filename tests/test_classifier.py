@@ -89,7 +89,9 @@ def frame(seed):
 
 def test_frames_match_by_name_and_hold_categories():
     (X, y), (X_target, y_target) = frame(0), frame(1)
-    respelled = X_target.assign(Colour=X_target["Colour"].str.upper()).rename(columns=lambda name: f" {name.upper()}")
+    respelled = X_target.assign(Colour=X_target["Colour"].str.upper()).rename(
+        columns=lambda name: f" {name.upper()}"
+    )
     model = quick().fit(X, y, respelled.iloc[:, ::-1])
     assert model.score(X_target, y_target) > 0.9
     assert np.array_equal(model.predict_proba(respelled), model.predict_proba(X_target))
@@ -102,7 +104,12 @@ def test_frames_match_by_name_and_hold_categories():
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
     "names",
-    [["007", "NA", "-1"], [5, -1, 2], np.array([1, "one", 2.5], object), np.array(["2020", "2021", "2022"], "M8[D]")],
+    [
+        ["007", "NA", "-1"],
+        [5, -1, 2],
+        np.array([1, "one", 2.5], object),
+        np.array(["2020", "2021", "2022"], "M8[D]"),
+    ],
     ids=["text", "integers", "mixed", "dates"],
 )
 def test_labels_of_any_type_survive_saving(method, names, tmp_path):

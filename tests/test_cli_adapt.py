@@ -18,7 +18,9 @@ def table(seed, shift=0.0):
     random = np.random.default_rng(seed)
     y = np.arange(150) % 6
     frame = pd.DataFrame((7 * np.eye(6)[y] + random.normal(size=(150, 6))).round(3), columns=list("abcdef"))
-    frame = frame.assign(drift=random.normal(shift, size=150).round(3), colour=random.choice(["red", "blue", ""], 150))
+    frame = frame.assign(
+        drift=random.normal(shift, size=150).round(3), colour=random.choice(["red", "blue", ""], 150)
+    )
     return frame.assign(name=[f"={seed}-{row:03}" for row in range(150)], kind=LABELS[y])
 
 
@@ -84,7 +86,9 @@ def test_a_full_disk_leaves_nothing(tmp_path):
     program = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20000, 20000)); import coalign.__main__"
     arguments = [sys.executable, "-B", "-c", program, *ADAPT.split(), "--method", "source-only"]
     result = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 1 and "Error: the disk is full" in result.stderr and "Traceback" not in result.stderr
+    assert (
+        result.returncode == 1 and "Error: the disk is full" in result.stderr and "Traceback" not in result.stderr
+    )
     assert sorted(path.name for path in tmp_path.iterdir()) == ["source.csv", "target.csv"]
 
 

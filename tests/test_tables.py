@@ -57,13 +57,17 @@ def test_other_formats(suffix, tmp_path):
 
 def test_matrices_and_headerless_numbers(tmp_path):
     matrix = np.arange(12.0).reshape(4, 3) ** 2 % 7 + 0.5
-    scipy.io.savemat(tmp_path / "a.mat", {"fts": scipy.sparse.csc_matrix(matrix.T), "labels": [[1], [2], [1], [2]]})
+    scipy.io.savemat(
+        tmp_path / "a.mat", {"fts": scipy.sparse.csc_matrix(matrix.T), "labels": [[1], [2], [1], [2]]}
+    )
     scipy.sparse.save_npz(tmp_path / "b.npz", scipy.sparse.csr_matrix(matrix))
     np.savetxt(tmp_path / "c.txt", matrix)
     np.savetxt(tmp_path / "d.csv", matrix, delimiter=",")
     for path in tmp_path.iterdir():
         table = read_table(path)
-        np.testing.assert_array_equal(np.stack([table.numbers(name) for name in list(table.columns)[:3]], 1), matrix)
+        np.testing.assert_array_equal(
+            np.stack([table.numbers(name) for name in list(table.columns)[:3]], 1), matrix
+        )
 
 
 @pytest.mark.parametrize("content", ["value\n1,5\n2,25\n", "My title\n\nvalue\n1.5\n2.25\n"])
@@ -116,7 +120,12 @@ def test_written_text_is_no_formula_and_reads_back(tmp_path):
 def test_evident_identifiers(tmp_path):
     rows = np.arange(20)
     columns = {"Sample ID": rows % 3, "n": rows[::-1], "name": [f"s{i}" for i in rows], "day": "3 Jan 2024"}
-    columns |= {"batch": rows % 2, "valid": rows * 7 % 5, "ramp": rows / 3, "colour": np.where(rows % 2, "red", "")}
+    columns |= {
+        "batch": rows % 2,
+        "valid": rows * 7 % 5,
+        "ramp": rows / 3,
+        "colour": np.where(rows % 2, "red", ""),
+    }
     roles = assign_roles(read(tmp_path, pd.DataFrame(columns).to_csv()), ["BATCH"])
     assert roles.features == {"valid": True, "ramp": True, "colour": False}
     assert list(roles.identifiers) == ["Unnamed: 0", "Sample ID", "n", "name", "day", "batch"]

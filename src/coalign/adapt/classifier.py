@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import asdict
-from numbers import Integral
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -19,7 +18,7 @@ from coalign.adapt.history import History, Progress
 from coalign.adapt.labels import classes_from_json, classes_to_json, encode_labels
 from coalign.adapt.scaling import Rows, Scaler, chunks, subsample
 from coalign.ops.checks import check_choice, check_count, checked_device
-from coalign.ops.random import seeded_training
+from coalign.ops.random import portable_seed, seeded_training
 from coalign.storage import load_model, save_model
 
 Method = Literal["auto", "jan", "jan-adversarial", "source-only"]
@@ -149,7 +148,7 @@ class DomainAdaptiveClassifier(ClassifierMixin, TransformerMixin, BaseEstimator)
 
         network: nn.Module
         if self.method == "auto":
-            steps, runs = self.steps or recipe.tmp_steps or cotraining.default_steps(len(source)), recipe.members
+            steps, runs = self.steps or cotraining.default_steps(len(source)), recipe.members
             history = History(steps * runs, progress)
             network = cotraining.Cotraining(source, labels, target, recipe).train(steps, history)
         else:
@@ -195,13 +194,17 @@ class DomainAdaptiveClassifier(ClassifierMixin, TransformerMixin, BaseEstimator)
                 "a model with a preprocessor cannot be saved, because that would need a pickle. Transform both "
                 "domains before fit, or leave it out: scaling, categories and missing values are built in."
             )
-        seed = int(self.random_state) if isinstance(self.random_state, int | Integral) else None
+        seed = portable_seed(self.random_state)
         description = {
             "options": {"method": self.method, "steps": self.steps and int(self.steps), "random_state": seed},
             "classes": classes_to_json(self.classes_),
             "columns": self.columns_ and asdict(self.columns_),
             "named": hasattr(self, "feature_names_in_"),
-            "scaler": {"columns": len(self.scaler_.mean), "width": self.scaler_.width, "reduce": self.scaler_.reduce},
+            "scaler": {
+                "columns": len(self.scaler_.mean),
+                "width": self.scaler_.width,
+                "reduce": self.scaler_.reduce,
+            },
             "members": len(self.network_.members) if isinstance(self.network_, cotraining.Ensemble) else None,
             "history": self.history_,
             "notes": getattr(self, "notes_", {}) if notes is None else notes,

@@ -47,7 +47,9 @@ class Columns:
         """The first frame names the columns and sets their kinds. All frames supply categories."""
         names = [str(name) for name in frames[0].columns]
         if len(set(names)) < len(names):
-            raise ValueError(f"column names must be unique, got {next(n for n in names if names.count(n) > 1)!r} twice")
+            raise ValueError(
+                f"column names must be unique, got {next(n for n in names if names.count(n) > 1)!r} twice"
+            )
         columns = cls(names, {})
         matched = [columns.select(frame) for frame in frames]
         for position, dtype in enumerate(frames[0].dtypes):

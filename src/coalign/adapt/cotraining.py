@@ -32,12 +32,8 @@ class Recipe:
     discriminant: float = 3.0
     smoothing: float = 0.8
     share_weights: float = 1.0  # exponent of the target-to-source class ratio in JMMD's source weights
-    share_prior: float = 0.5  # and in the predictions
+    share_prior: float = 0.55  # and in the predictions
     noise: float = 1.0
-    tmp_steps: int = 0
-    tmp_warm: int = 3
-    tmp_t0: float = 1.0
-    tmp_lr: float = 2e-3
 
 
 def default_steps(rows: int) -> int:
@@ -73,7 +69,9 @@ class Ensemble(nn.Module):
         """The members' mean class probabilities, and the first one's features."""
         members: list[Member] = list(self.members)  # type: ignore[arg-type]
         features = [member.features(rows) for member in members]
-        votes = [(m.scores(rows, hidden) + m.prior).softmax(1) for m, hidden in zip(members, features, strict=True)]
+        votes = [
+            (m.scores(rows, hidden) + m.prior).softmax(1) for m, hidden in zip(members, features, strict=True)
+        ]
         return torch.stack(votes).mean(0), features[0]
 
 
@@ -107,13 +105,13 @@ class Cotraining:
         member.discriminant.fit(*self.moments)
         guesses, ratios = None, torch.ones_like(self.source_shares)
         for round_ in range(_ROUNDS):
-            ramp = min(1.0, (round_ + 1 - self.recipe.tmp_warm) / _RAMP)
+            ramp = min(1.0, (round_ + 1 - _WARM_UP) / _RAMP)
             for step in range(steps * round_ // _ROUNDS, steps * (round_ + 1) // _ROUNDS):
-                optimizer.param_groups[0]["lr"] = self.recipe.tmp_lr * min(1, 3 * (1 - step / steps))
+                optimizer.param_groups[0]["lr"] = 2e-3 * min(1, 3 * (1 - step / steps))
                 history.descend(optimizer, self._terms(member, guesses, ratios, ramp))
-            if round_ + 1 >= self.recipe.tmp_warm:
+            if round_ + 1 >= _WARM_UP:
                 with torch.no_grad():
-                    member.trust.fill_(self._trust(member) * min(1, self.recipe.tmp_t0 + ramp))
+                    member.trust.fill_(self._trust(member))
                     if self.target is not None:
                         guesses, ratios = self._relabel(member, self.target, ramp + 1 / _RAMP)
 

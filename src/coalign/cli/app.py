@@ -7,7 +7,7 @@ import sys
 import typer
 
 from coalign import __version__
-from coalign.cli import adapt, demo, predict, shift
+from coalign.cli import adapt, demo, predict, shift, sync
 from coalign.cli.terminal import printable
 
 app = typer.Typer(
@@ -18,7 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (adapt.adapt, shift.shift, predict.predict, demo.demo):
+for command in (sync.sync, adapt.adapt, shift.shift, predict.predict, demo.demo):
     app.command()(command)
 
 

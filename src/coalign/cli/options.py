@@ -7,7 +7,9 @@ from typer import Option
 
 OutFolder = Annotated[Path, Option("--out", metavar="DIR", help="The folder for the results.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.")]
-Ids = Annotated[list[str] | None, Option("--id", metavar="COLUMN", help="A column that is no feature. May repeat.")]
+Ids = Annotated[
+    list[str] | None, Option("--id", metavar="COLUMN", help="A column that is no feature. May repeat.")
+]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="The same seed gives the same result.")]
 Device = Annotated[str, Option(metavar="NAME", help="Where to train: auto, cpu, cuda, cuda:1 and so on.")]
 

@@ -44,7 +44,9 @@ def read_npz(path: Path) -> Table:
                 read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
                 shape, _, dtype = read(file)
             if dtype.hasobject:
-                raise ValueError(f"{path}: {member} holds pickled objects. Save it with .astype(str) or as numbers.")
+                raise ValueError(
+                    f"{path}: {member} holds pickled objects. Save it with .astype(str) or as numbers."
+                )
             check_size(path, shape[0] if shape else 1, math.prod(shape[1:]))
     with np.load(path) as arrays:
         is_sparse = {"format", "shape", "data"} <= set(arrays)
@@ -75,7 +77,10 @@ def _from_arrays(path: Path, arrays: Mapping[str, Any]) -> Table:
         matrix = matrix.toarray() if scipy.sparse.issparse(matrix) else matrix.reshape(len(matrix), -1)
         if len(matrix) not in lengths and matrix.shape[1] in lengths:  # a column for each sample
             matrix = matrix.T
-        rows, columns = len(matrix), {f"feature {i + 1}": each for i, each in enumerate(np.ascontiguousarray(matrix.T))}
+        rows, columns = (
+            len(matrix),
+            {f"feature {i + 1}": each for i, each in enumerate(np.ascontiguousarray(matrix.T))},
+        )
     columns |= {name: vector for name, vector in vectors.items() if len(vector) == rows}
     return assemble(path, list(columns), [_cells(each) for each in columns.values()], np.arange(rows) + 1)
 
@@ -83,4 +88,6 @@ def _from_arrays(path: Path, arrays: Mapping[str, Any]) -> Table:
 def _cells(vector: np.ndarray) -> pa.ChunkedArray:
     if vector.dtype.kind in "OSU":
         return pa.chunked_array([vector.astype(str)])
-    return pa.chunked_array([vector.astype(np.float32 if vector.dtype == np.float16 else vector.dtype.newbyteorder("="))])
+    return pa.chunked_array(
+        [vector.astype(np.float32 if vector.dtype == np.float16 else vector.dtype.newbyteorder("="))]
+    )

@@ -11,7 +11,9 @@ from coalign.adapt.columns import match_columns
 from coalign.io import cells
 from coalign.io.table import Table
 
-_IDENTIFYING_NAME = re.compile(r"(?i:^(unnamed: \d+|__index_level_\d+__|index|row|uuid)$|(^|[ _.-])id$)|[a-z]I[dD]$")
+IDENTIFYING_NAME = re.compile(
+    r"(?i:^(unnamed: \d+|__index_level_\d+__|index|row|uuid)$|(^|[ _.-])id$)|[a-z]I[dD]$"
+)
 _ENOUGH_ROWS = 10  # for a column's values to show that it counts or names the rows
 
 
@@ -21,7 +23,7 @@ class Roles(NamedTuple):
 
 
 def _why_identifier(table: Table, name: str) -> str | None:
-    if _IDENTIFYING_NAME.search(name):
+    if IDENTIFYING_NAME.search(name):
         return "named like an identifier"
     if table.is_numeric(name):
         values = table.numbers(name)

@@ -35,7 +35,9 @@ def find_header(rows: Sequence[Sequence[str]]) -> tuple[int, bool]:
     used = Counter(index for row in filled for index in row)
     usual = [index for index, count in used.items() if count > max(used.values()) / 2]
     # A header may leave the first cell blank, above a row index.
-    widths = [len(set(row) & set(usual) | ({0} if row and row[0] == 1 and 0 in usual else set())) for row in filled]
+    widths = [
+        len(set(row) & set(usual) | ({0} if row and row[0] == 1 and 0 in usual else set())) for row in filled
+    ]
     first = next((index for index, width in enumerate(widths) if width > 0.6 * len(usual)), 0)
     for index in range(first + 1, len(rows)):  # a title of several cells is narrower than the names below it
         if any(map(_is_number, rows[index])) or 0 < widths[index] == widths[first] == len(usual):
@@ -56,4 +58,6 @@ def _is_data(cells: list[str]) -> bool:
     if any(cells == [str(index + start) for index in range(len(cells))] for start in (0, 1)):
         return False
     values = [float(cell.replace(",", ".").replace("−", "-")) for cell in cells]
-    return len(values) < 10 or not (all(a < b for a, b in pairwise(values)) or all(a > b for a, b in pairwise(values)))
+    return len(values) < 10 or not (
+        all(a < b for a, b in pairwise(values)) or all(a > b for a, b in pairwise(values))
+    )

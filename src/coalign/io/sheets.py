@@ -41,18 +41,27 @@ def read_text(path: Path, header: HeaderReader = plain_header) -> Table:
         file.seek(0)
         body = islice(file, ends[start - 1] if start else 0, None)
         if any(f'{delimiter} "' in line for line in lines):  # Arrow takes such a quote literally
-            return _from_rows(path, iter([*rows[:start], *csv.reader(body, delimiter=delimiter, skipinitialspace=True)]), header, separator)
+            return _from_rows(
+                path,
+                iter([*rows[:start], *csv.reader(body, delimiter=delimiter, skipinitialspace=True)]),
+                header,
+                separator,
+            )
     keys = [str(index) for index in range(len(names))]
     try:
         read = pyarrow.csv.read_csv(
             path,
-            pyarrow.csv.ReadOptions(skip_rows=ends[start - 1] if start else 0, column_names=keys, block_size=1 << 25),
+            pyarrow.csv.ReadOptions(
+                skip_rows=ends[start - 1] if start else 0, column_names=keys, block_size=1 << 25
+            ),
             pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
         )
     except pa.ArrowInvalid:  # rows of unequal length: the slower reader pads them or names the bad one
         with path.open(encoding="utf-8-sig") as file:
-            return _from_rows(path, csv.reader(file, delimiter=delimiter, skipinitialspace=True), header, separator)
+            return _from_rows(
+                path, csv.reader(file, delimiter=delimiter, skipinitialspace=True), header, separator
+            )
     check_size(path, read.num_rows, len(names))
     return assemble(path, names, read.columns, np.arange(read.num_rows) + start + 1, separator)
 
@@ -68,15 +77,23 @@ def read_excel(path: Path, header: HeaderReader = plain_header) -> Table:
         and sum(any(cell is not None for cell in row) for row in islice(sheet.values, SAMPLE_LINES)) > 1
     ]
     if len(tables) != 1:
-        found = f"several sheets with data ({', '.join(repr(sheet.title) for sheet in tables)})" if tables else "no data"
+        found = (
+            f"several sheets with data ({', '.join(repr(sheet.title) for sheet in tables)})"
+            if tables
+            else "no data"
+        )
         raise ValueError(f"{path}: the workbook has {found}. Save the one table in a file of its own.")
     if (tables[0].max_row or 0) * (tables[0].max_column or 0) > MAX_EXCEL_CELLS:
         raise ValueError(f"{path}: the sheet is past the limit of {MAX_EXCEL_CELLS:,} cells. Save it as CSV.")
     tables[0].reset_dimensions()  # some programs record them wrongly
-    return _from_rows(path, (["" if cell is None else str(cell) for cell in row] for row in tables[0].values), header)
+    return _from_rows(
+        path, (["" if cell is None else str(cell) for cell in row] for row in tables[0].values), header
+    )
 
 
-def _from_rows(path: Path, source: Iterator[list[str]], header: HeaderReader, separator: str | None = None) -> Table:
+def _from_rows(
+    path: Path, source: Iterator[list[str]], header: HeaderReader, separator: str | None = None
+) -> Table:
     rows = list(source)
     start, names = header(rows[:SAMPLE_LINES])
     body, lines = rows[start:], np.arange(start, len(rows)) + 1

@@ -1,6 +1,6 @@
 """A table as it was read: named columns whose cells are turned into text or numbers on demand."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -28,6 +28,17 @@ class Table:
     columns: dict[str, Cells]
     lines: np.ndarray  # each row's number in the file, for messages
     separator: str | None = None
+    dropped_lines: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # of empty rows
+
+    @property
+    def valueless_lines(self) -> np.ndarray:
+        """The empty rows that were written as rows of missing values, as opposed to blank lines."""
+        if self.path.suffix.lower() in (".parquet", ".npz", ".mat") or not len(self.dropped_lines):
+            return self.dropped_lines
+        if self.path.suffix.lower().startswith(".xls"):
+            return self.dropped_lines[:0]
+        lines = self.path.read_bytes().splitlines()
+        return np.array([line for line in self.dropped_lines if lines[line - 1].strip(b" ")], int)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -61,7 +72,9 @@ class Table:
         for bad, problem in ((wrong, "is not a number"), (np.isinf(values), "is infinite")):
             if bad.any():
                 row = int(bad.argmax())
-                raise ValueError(f"{self.place(name, row)}: {self.text(name)[row]!r} {problem}. Correct or empty it.")
+                raise ValueError(
+                    f"{self.place(name, row)}: {self.text(name)[row]!r} {problem}. Correct or empty it."
+                )
         return values
 
     def _parsed(self, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -99,13 +112,19 @@ class Table:
         return "."
 
 
-def assemble(path: Path, names: list[str], columns: list[Cells], lines: np.ndarray, separator: str | None = None) -> Table:
+def assemble(
+    path: Path, names: list[str], columns: list[Cells], lines: np.ndarray, separator: str | None = None
+) -> Table:
     """A table without empty rows, or empty columns that have no name."""
     blank_rows, kept = np.ones(len(lines), bool), {}
     for position, (name, column) in enumerate(zip(names, columns, strict=True)):
         name = cells.as_text(pa.chunked_array([[name]]))[0].as_py() if name.startswith("'") else name.strip()
         if not name or blank_rows.any():
-            blank = cells.matches(column.fill_null(""), r"^\s*$") if cells.is_text(column) else np.asarray(column.is_null())
+            blank = (
+                cells.matches(column.fill_null(""), r"^\s*$")
+                if cells.is_text(column)
+                else np.asarray(column.is_null())
+            )
             if not name and blank.all():
                 continue
             blank_rows &= blank
@@ -117,4 +136,4 @@ def assemble(path: Path, names: list[str], columns: list[Cells], lines: np.ndarr
         raise ValueError(f"{path}: the table has no rows of data.")
     if blank_rows.any():
         kept = {name: column.filter(~blank_rows) for name, column in kept.items()}
-    return Table(path, kept, lines[~blank_rows], separator)
+    return Table(path, kept, lines[~blank_rows], separator, lines[blank_rows])

@@ -15,7 +15,12 @@ SHEET_READERS = {
     **dict.fromkeys((".csv", ".tsv", ".txt", ".tab"), sheets.read_text),
     **dict.fromkeys((".xlsx", ".xlsm"), sheets.read_excel),
 }
-ARRAY_READERS = {".parquet": arrays.read_parquet, ".npz": arrays.read_npz, ".npy": arrays.read_npy, ".mat": arrays.read_mat}
+ARRAY_READERS = {
+    ".parquet": arrays.read_parquet,
+    ".npz": arrays.read_npz,
+    ".npy": arrays.read_npy,
+    ".mat": arrays.read_mat,
+}
 TABLE_SUFFIXES = (*SHEET_READERS, *ARRAY_READERS)
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
@@ -25,7 +30,9 @@ _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
 def reading(path: Path) -> Iterator[None]:
     """Checks that the file can be opened, and turns a library's complaint about it into one that names it."""
     if not path.is_file():
-        raise ValueError(f"{path}: {'this is a folder, but a file is needed' if path.is_dir() else 'no such file'}.")
+        raise ValueError(
+            f"{path}: {'this is a folder, but a file is needed' if path.is_dir() else 'no such file'}."
+        )
     if path.stat().st_size == 0:
         raise ValueError(f"{path}: the file is empty.")
     try:

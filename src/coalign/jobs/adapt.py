@@ -48,7 +48,9 @@ def run(
     predictions = prediction_table(target, model.classes_, probabilities)
 
     assert model.columns_ is not None
-    samples = [data.features.sample(min(MAX_ROWS, len(data.features)), random_state=seed) for data in (source, target)]
+    samples = [
+        data.features.sample(min(MAX_ROWS, len(data.features)), random_state=seed) for data in (source, target)
+    ]
     before, map_before = compare(*map(model.columns_.encode, samples), model.columns_.encoded_names, seed)
     after, map_after = compare(*map(model.transform, samples), None, seed)
     monitor.say(before["verdict"])
@@ -87,7 +89,9 @@ def _check_classes(source: Dataset, label: str) -> None:
 
 
 def _shares(source: Dataset, predictions: pd.DataFrame, classes: np.ndarray) -> list[dict[str, Any]]:
-    known, predicted = (pd.Series(each).value_counts(normalize=True) for each in (source.labels, predictions["prediction"]))
+    known, predicted = (
+        pd.Series(each).value_counts(normalize=True) for each in (source.labels, predictions["prediction"])
+    )
     return [{"label": name, "source": known[name], "predicted": predicted.get(name, 0.0)} for name in classes]
 
 
@@ -96,5 +100,13 @@ def _least_certain(target: Dataset, classes: np.ndarray, probabilities: np.ndarr
     for row in probabilities.max(1).argsort(kind="stable")[:_LEAST_CERTAIN]:
         best, second = classes[(-probabilities[row]).argsort(kind="stable")[:2]]
         name = ", ".join(map(str, target.identifiers.iloc[row]))
-        rows.append({"row": int(row) + 1, "name": name, "prediction": best, "second": second, "confidence": probabilities[row].max()})
+        rows.append(
+            {
+                "row": int(row) + 1,
+                "name": name,
+                "prediction": best,
+                "second": second,
+                "confidence": probabilities[row].max(),
+            }
+        )
     return rows

@@ -22,7 +22,9 @@ class Dataset:
     left_out: dict[str, str]  # column and reason
 
 
-def _dataset(table: Table, features: Mapping[str, bool], label: str | None, ids: Sequence[str], origin: object) -> Dataset:
+def _dataset(
+    table: Table, features: Mapping[str, bool], label: str | None, ids: Sequence[str], origin: object
+) -> Dataset:
     frame, label = feature_frame(table, features, origin), label and table.find(label)
     names = list(table.columns)
     used = {names[position] for position in match_columns(features, names) if position is not None}

@@ -17,10 +17,14 @@ from coalign.storage import atomic_file
 
 def prediction_table(data: Dataset, classes: np.ndarray, probabilities: np.ndarray) -> pd.DataFrame:
     ours = {"prediction": classes[probabilities.argmax(1)], "confidence": probabilities.max(1).round(4)}
-    return data.identifiers.rename(columns=lambda name: f"{name} (input)" if name_key(name) in ours else name).assign(**ours)
+    return data.identifiers.rename(
+        columns=lambda name: f"{name} (input)" if name_key(name) in ours else name
+    ).assign(**ours)
 
 
-def score(data: Dataset, classes: np.ndarray, probabilities: np.ndarray, monitor: Monitor) -> dict[str, Any] | None:
+def score(
+    data: Dataset, classes: np.ndarray, probabilities: np.ndarray, monitor: Monitor
+) -> dict[str, Any] | None:
     """Accuracy on the rows that came with a label, whose letter case may differ from the source's."""
     labelled = data.labels != ""
     if not labelled.any():

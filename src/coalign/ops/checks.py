@@ -43,7 +43,7 @@ def to_device(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def checked_device(device: str | torch.device) -> torch.device:
-    """"auto" is a CUDA GPU if there is one."""
+    """ "auto" is a CUDA GPU if there is one."""
     if device == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 
 import torch
 from torch import Tensor
@@ -37,3 +38,8 @@ def seeded_training(seed: int, device: torch.device) -> Iterator[None]:
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
         yield
+
+
+def portable_seed(random_state: object) -> int | None:
+    """What of an estimator's `random_state` can be saved."""
+    return int(random_state) if isinstance(random_state, Integral) else None

@@ -14,7 +14,9 @@ Maps = Mapping[str, Sequence[np.ndarray]]  # for each moment, the source's and t
 def _maps(maps: Maps) -> str:
     drawing, panels = figure(len(maps), height=4.2)
     for panel, (title, domains) in zip(panels.flat, maps.items(), strict=True):
-        for points, name, colour in zip(domains, ("source", "target"), (SOURCE_COLOUR, TARGET_COLOUR), strict=True):
+        for points, name, colour in zip(
+            domains, ("source", "target"), (SOURCE_COLOUR, TARGET_COLOUR), strict=True
+        ):
             panel.scatter(*points.T, s=7, color=colour, alpha=0.5, linewidths=0, label=name)
         panel.set(title=title, xticks=[], yticks=[])
     panels[0, 0].legend(markerscale=3)
@@ -30,4 +32,6 @@ def _curves(history: Mapping[str, Sequence[float]]) -> str:
 
 
 def write_report(path: Path, figures: Mapping[str, Any], maps: Maps, thumbnails: Sequence[str] = ()) -> None:
-    render("adapt.html", path, **figures, maps=_maps(maps), curves=_curves(figures["training"]), thumbnails=thumbnails)
+    render(
+        "adapt.html", path, **figures, maps=_maps(maps), curves=_curves(figures["training"]), thumbnails=thumbnails
+    )

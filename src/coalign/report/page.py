@@ -37,7 +37,9 @@ def embedded(drawing: Figure) -> str:
 
 def render(template: str, path: Path, **values: Any) -> None:
     loader = jinja2.PackageLoader("coalign.report")
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
     environment.filters["percent"] = lambda share, digits=0: f"{share:.{digits}%}"
     environment.globals["colour"] = colour
     path.write_text(environment.get_template(template).render(**values), encoding="utf-8")

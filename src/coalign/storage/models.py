@@ -22,7 +22,9 @@ def save_model(
     from safetensors.torch import save
 
     header = json.dumps({"format": FORMAT_VERSION, "kind": kind, **description})
-    data = save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, {"coalign": header})
+    data = save(
+        {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, {"coalign": header}
+    )
     with atomic_file(path) as temporary:
         temporary.write_bytes(data)
 

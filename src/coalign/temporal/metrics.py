@@ -14,7 +14,9 @@ def _checked(name: str, embeddings: Sequence[Any], labels: Sequence[Any] | None 
     frames = [as_frames(f"{name}[{index}]", each).astype(float) for index, each in enumerate(embeddings)]
     if len(widths := {each.shape[1] for each in frames}) != 1:
         raise ValueError(f"{name} must hold recordings with the same channels, got {sorted(widths)}")
-    if labels is not None and (found := [len(each) for each in labels]) != (expected := [len(each) for each in frames]):
+    if labels is not None and (found := [len(each) for each in labels]) != (
+        expected := [len(each) for each in frames]
+    ):
         raise ValueError(f"the labels of {name} must be one a frame, {expected}, got {found}")
     return frames
 
@@ -33,9 +35,13 @@ def kendalls_tau(embeddings: Sequence[Any]) -> float:
     if len(embeddings) < 2:
         raise ValueError(f"embeddings must hold at least two recordings, got {len(embeddings)}")
     taus = []
-    for a, b in permutations(_checked("embeddings", embeddings), 2):
+    # Of equal frames the first is the neighbour. Rounding would otherwise pick one at random.
+    recordings = [
+        (each, *np.unique(each, axis=0, return_index=True)) for each in _checked("embeddings", embeddings)
+    ]
+    for (a, _, _), (_, b, firsts) in permutations(recordings, 2):
         blocks = tile_slices(len(a), max(16, (1 << 21) // len(b)))
-        nearest = np.concatenate([frame_distances(a[rows], b).argmin(1) for rows in blocks])
+        nearest = firsts[np.concatenate([frame_distances(a[rows], b).argmin(1) for rows in blocks])]
         if np.ptp(nearest) == 0:
             taus.append(0.0)
         elif len(a) > 300:
@@ -71,7 +77,9 @@ def phase_progression(
 
     events = [np.flatnonzero(np.asarray(p)[1:] != np.asarray(p)[:-1]) + 1 for p in (*train_phases, *test_phases)]
     if len(counts := {len(each) for each in events}) != 1 or counts == {0}:
-        raise ValueError(f"every recording must have the same, non-zero number of phase changes, got {sorted(counts)}")
+        raise ValueError(
+            f"every recording must have the same, non-zero number of phase changes, got {sorted(counts)}"
+        )
     frames = _checked("train", train, train_phases) + _checked("test", test, test_phases)
     times = [(np.arange(len(each))[:, None] - at) / len(each) for each, at in zip(frames, events, strict=True)]
     model = LinearRegression().fit(np.concatenate(frames[: len(train)]), np.concatenate(times[: len(train)]))

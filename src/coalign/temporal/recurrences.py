@@ -25,7 +25,9 @@ def squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 @_compiled
-def accumulate(costs: np.ndarray, top: np.ndarray, left: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def accumulate(
+    costs: np.ndarray, top: np.ndarray, left: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
     """One tile of DTW's table, with its given top row and left column. Row i is open from low[i] to high[i]."""
     rows, columns = costs.shape
     table = np.empty((rows + 1, columns + 1))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from coalign.ops.arithmetic import tile_slices
-from coalign.ops.checks import check_count
+from coalign.ops.checks import check_count, check_positive
 from coalign.ops.products import product
 
 TILE = 512
@@ -27,9 +27,13 @@ def as_frames(name: str, sequence: Any) -> np.ndarray:
     frames = np.asarray(sequence)
     if frames.ndim == 0 or frames.size == 0:
         raise ValueError(f"{name} must have shape (frames, channels) and not be empty, got {frames.shape}")
-    frames = np.ascontiguousarray(frames.reshape(len(frames), -1), np.float32 if frames.dtype == np.float32 else float)
+    frames = np.ascontiguousarray(
+        frames.reshape(len(frames), -1), np.float32 if frames.dtype == np.float32 else float
+    )
     if not np.isfinite(frames).all():
-        raise ValueError(f"{name} must be finite, got NaN or infinity at frame {np.isfinite(frames).all(1).argmin()}")
+        raise ValueError(
+            f"{name} must be finite, got NaN or infinity at frame {np.isfinite(frames).all(1).argmin()}"
+        )
     return frames
 
 
@@ -48,7 +52,19 @@ def frame_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return distances
 
 
-def dtw(a: Any, b: Any, *, band: int | None = None, open_ends: bool = False) -> Warp:
+def mean_distance(a: np.ndarray, b: np.ndarray) -> float:
+    """The mean of `frame_distances`, in linear time."""
+    return float(a.var(0).sum() + b.var(0).sum() + np.square(a.mean(0) - b.mean(0)).sum())
+
+
+def matched_frames(path: np.ndarray) -> np.ndarray:
+    """For each frame of a, the middle of the frames of b that a (steps, 2) path gives it."""
+    return (np.bincount(path[:, 0], path[:, 1]) / np.bincount(path[:, 0])).round().astype(np.int64)
+
+
+def dtw(
+    a: Any, b: Any, *, band: int | None = None, open_ends: bool = False, skip_cost: float | None = None
+) -> Warp:
     """The monotone matching of two sequences with the least summed squared distance.
 
     Time grows with n·m, or with n·`band`. Memory is about n·m/32 bytes.
@@ -57,8 +73,9 @@ def dtw(a: Any, b: Any, *, band: int | None = None, open_ends: bool = False) -> 
         a: (n, channels) or (n,), an array or a tensor.
         b: (m, channels) or (m,).
         band: keep the path within this many frames of b from the straight line between the corners.
-        open_ends: let either sequence begin earlier or end later than the other. Each frame left out costs a
-            quarter of the mean squared distance between all pairs of frames.
+        open_ends: let either sequence begin earlier or end later than the other.
+        skip_cost: what each frame that open ends leave out costs. By default a little above the squared
+            distance of a good match.
 
     >>> warp = dtw([0, 1, 2], [0, 0, 1, 3])
     >>> warp.path.tolist(), warp.distance
@@ -69,12 +86,23 @@ def dtw(a: Any, b: Any, *, band: int | None = None, open_ends: bool = False) -> 
         raise ValueError(f"a and b must have the same channels, got {a.shape[1]} and {b.shape[1]}")
     if band is not None:
         check_count("band", band, 0)
+    if skip_cost is not None:
+        check_positive("skip_cost", skip_cost)
     if a.dtype != b.dtype:
         a, b = a.astype(float), b.astype(float)
-    skip = (a.var(0).sum() + b.var(0).sum() + np.square(a.mean(0) - b.mean(0)).sum()) / 4 if open_ends else None
+    skip = None
+    if open_ends:
+        skip = _default_skip_cost(a, b) if skip_cost is None else skip_cost
     path = _Table(a, b, band, skip).best_path()
     differences = (a[path[:, 0]] - b[path[:, 1]]).astype(float, copy=False)
     return Warp(path, math.sqrt(np.einsum("ij,ij->", differences, differences)))
+
+
+def _default_skip_cost(a: np.ndarray, b: np.ndarray) -> float:
+    """Above the cost of true matches, or the path would shrink to a corner, and below that of false ones."""
+    few, many = sorted((a, b), key=len)
+    nearest, mean = frame_distances(few[:: -(-len(few) // 64)], many).min(1), mean_distance(a, b)
+    return min(2 * max(float(np.quantile(nearest, 0.25)), 0), mean / 2) + mean / 1000
 
 
 class _Table:
@@ -87,7 +115,10 @@ class _Table:
         if band is not None and n > 1:
             line = np.arange(n) * (m - 1) / (n - 1)
             reach = max(band, (m - 1) / (n - 1) / 2, 0.5)  # any less, and the rows would not connect
-            self.low, self.high = np.ceil(line - reach - 1e-9).astype(int), np.floor(line + reach + 1e-9).astype(int) + 1
+            self.low, self.high = (
+                np.ceil(line - reach - 1e-9).astype(int),
+                np.floor(line + reach + 1e-9).astype(int) + 1,
+            )
         self.rows, self.columns = tile_slices(n, TILE), tile_slices(m, TILE)
         self.edges: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}  # a tile's top row and left column
         self.kept: dict[tuple[int, int], np.ndarray] = {}

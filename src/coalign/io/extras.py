@@ -1,0 +1,14 @@
+"""Importing what only an extra installs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def extra(name: str, purpose: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise ImportError(
+            f'{purpose} needs the {name} extra. In the coalign folder, run: pip install ".[{name}]"'
+        ) from error
