@@ -12,6 +12,9 @@ Ids = Annotated[
 ]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="The same seed gives the same result.")]
 Device = Annotated[str, Option(metavar="NAME", help="Where to train: auto, cpu, cuda, cuda:1 and so on.")]
+Backbone = Annotated[
+    str | None, Option(metavar="NAME", help="For images and video: a Hugging Face model, or a folder with one.")
+]
 
 
 def check_exist(*paths: Path | None) -> None:

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from coalign.cli.options import Ids, Overwrite, check_exist
+from coalign.cli.options import Backbone, Ids, Overwrite, check_exist
 from coalign.cli.terminal import Terminal
 from coalign.jobs.monitor import model_file
 from coalign.storage import check_output_file
@@ -11,9 +11,10 @@ from coalign.storage import check_output_file
 
 def predict(
     model: Annotated[Path, Argument(help="A model from adapt, or the folder that holds it.")],
-    data: Annotated[Path, Argument(help="More rows of the target domain.")],
+    data: Annotated[Path, Argument(help="A table, or a folder of images, of the target domain.")],
     out: Annotated[Path, Option(metavar="FILE", help="The CSV file for the predictions.")],
     ids: Ids = None,
+    backbone: Backbone = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Predict more data with a saved classifier."""
@@ -22,4 +23,4 @@ def predict(
     check_output_file(out, overwrite, [model, data])
     from coalign.jobs.predict import run
 
-    run(model, data, out, ids or [], Terminal())
+    run(model, data, out, ids or [], backbone, Terminal())

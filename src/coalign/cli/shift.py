@@ -4,16 +4,17 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from coalign.cli.options import Ids, Seed, check_exist
+from coalign.cli.options import Backbone, Ids, Seed, check_exist
 from coalign.cli.terminal import Terminal
 from coalign.jobs.monitor import listing
 
 
 def shift(
-    first: Annotated[Path, Argument(metavar="A", help="A table.")],
-    second: Annotated[Path, Argument(metavar="B", help="Another, with the same columns.")],
+    first: Annotated[Path, Argument(metavar="A", help="A table, or a folder of images.")],
+    second: Annotated[Path, Argument(metavar="B", help="Another of the same kind.")],
     label: Annotated[str | None, Option(metavar="COLUMN", help="A column of labels, to leave out.")] = None,
     ids: Ids = None,
+    backbone: Backbone = None,
     seed: Seed = 0,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
@@ -21,7 +22,7 @@ def shift(
     check_exist(first, second)
     from coalign.jobs.shift import run
 
-    figures, say = run(first, second, label, ids or [], seed), Terminal().say
+    figures, say = run((first, second), label, ids or [], backbone, seed, Terminal()), Terminal().say
     if as_json:
         print(json.dumps(figures, indent=1))
         return

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from coalign.cli.options import Device, OutFolder, Overwrite, Seed, check_exist
+from coalign.cli.options import Backbone, Device, OutFolder, Overwrite, Seed, check_exist
 from coalign.cli.terminal import Terminal
 from coalign.jobs.monitor import SYNC_FILES, model_file
 from coalign.storage import ResultFolder
@@ -29,6 +29,7 @@ def sync(
     model: Annotated[
         Path | None, Option(metavar="FILE", help="Reuse a model from sync instead of training.")
     ] = None,
+    backbone: Backbone = None,
     seed: Seed = 0,
     device: Device = "auto",
     overwrite: Overwrite = False,
@@ -44,5 +45,7 @@ def sync(
     folder = ResultFolder(out, [*SYNC_FILES, *["labels.csv"] * bool(labels)], overwrite, inputs)
     from coalign.jobs.sync import Request, run
 
-    request = Request(recordings, labels, reference, fps, unit, individual, min_likelihood, model, device, seed)
+    request = Request(
+        recordings, labels, reference, fps, unit, individual, min_likelihood, model, backbone, device, seed
+    )
     run(request, folder, Terminal())

@@ -11,13 +11,25 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 
+from coalign.adapt.columns import Columns
 from coalign.adapt.scaling import Scaler, subsample
 from coalign.domain import shift_test
+from coalign.jobs.datasets import Dataset
 from coalign.ops.random import seeded_training
 
 MAX_ROWS = 3000  # of each side; more are sampled
 SIGNIFICANCE = 0.05
 _SIZES = ((0.9, "large"), (0.7, "moderate"), (0.0, "small"))
+
+
+def compare_datasets(first: Dataset, second: Dataset, seed: int) -> tuple[dict[str, Any], list[np.ndarray]]:
+    """As `compare`. A backbone's features mean nothing one by one, so images get no columns."""
+    frames = [
+        data.features.sample(min(MAX_ROWS, len(data.features)), random_state=seed) for data in (first, second)
+    ]
+    columns = Columns.of(frames)
+    names = None if first.images else columns.encoded_names
+    return compare(columns.encode(frames[0]), columns.encode(frames[1]), names, seed)
 
 
 def compare(

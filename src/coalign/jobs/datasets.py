@@ -1,7 +1,8 @@
-"""The rows that `adapt`, `predict` and `shift` work on, read from tables."""
+"""The rows that `adapt`, `predict` and `shift` work on, and reading them from tables."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,16 @@ class Dataset:
     identifiers: pd.DataFrame
     labels: np.ndarray  # text, with "" for none
     left_out: dict[str, str]  # column and reason
+    images: Sequence[Path] = ()  # if the rows are images
+
+    def labelled(self) -> "Dataset":
+        kept = self.labels != ""
+        if kept.all():
+            return self
+        images = list(compress(self.images, kept))
+        return Dataset(
+            self.path, self.features[kept], self.identifiers[kept], self.labels[kept], self.left_out, images
+        )
 
 
 def _dataset(

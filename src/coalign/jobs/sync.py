@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ import pandas as pd
 from coalign.adapt.columns import name_key
 from coalign.io.events import Event, find_recording, set_frame_rate
 from coalign.io.labels import read_events
-from coalign.io.recordings import Recording, find_files, match_channels, read_recording
+from coalign.io.recordings import VIDEO_SUFFIXES, Recording, find_files, match_channels, read_recording
 from coalign.io.tables import write_csv
 from coalign.jobs.labelling import Labelling, event_table
 from coalign.jobs.monitor import MODEL, REPORT, Monitor, listing
@@ -22,7 +22,11 @@ from coalign.sync import Synchronizer
 from coalign.sync.matching import Match
 from coalign.sync.typicality import typicality
 
+if TYPE_CHECKING:
+    from coalign.jobs.videos import Videos
+
 MIN_LIKELIHOOD = 0.5
+VIDEO = "synchronized.mp4"
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Request:
     individual: str | None = None
     min_likelihood: float | None = None
     model: Path | None = None
+    backbone: str | None = None
     device: str = "auto"
     seed: int = 0
 
@@ -42,14 +47,19 @@ class Request:
 def run(request: Request, out: ResultFolder, monitor: Monitor) -> None:
     model = None if request.model is None else Synchronizer.load(request.model)
     notes = {"individual": None, "min_likelihood": MIN_LIKELIHOOD} | (model.notes_ if model else {})
-    notes |= {name: value for name in notes if (value := getattr(request, name, None)) is not None}
-    files = find_files(request.paths, request.labels, monitor.say)
-    recordings = {
-        name: read_recording(name, path, notes["individual"], notes["min_likelihood"])
-        for name, path in files.items()
+    notes |= {
+        name: value for name in ("individual", "min_likelihood") if (value := getattr(request, name)) is not None
     }
+    files = find_files(request.paths, request.labels, monitor.say)
+    videos = _open_videos(files, out)
+    reading = notes["individual"], notes["min_likelihood"]
+    recordings = (
+        videos.recordings if videos else {n: read_recording(n, path, *reading) for n, path in files.items()}
+    )
     events = _read_labels(request, recordings)
     reference = request.reference and find_recording(request.reference, recordings, "--reference").name
+    if videos:
+        notes |= videos.add_features(notes, request.backbone, request.device, monitor)
 
     first = next(iter(recordings.values()))
     channels, shape = (
@@ -105,6 +115,9 @@ def run(request: Request, out: ResultFolder, monitor: Monitor) -> None:
         if events:
             write_csv(event_table(events, predicted), folder / "labels.csv")
         model.save(folder / MODEL, notes=notes)
+        if videos:
+            videos.write(folder / VIDEO, shown := list(dict.fromkeys([reference, *recordings])), matches)
+            monitor.say(f"{VIDEO} shows, row by row: {listing(shown[: videos.MAX_SHOWN], videos.MAX_SHOWN)}")
         write_report(folder / REPORT, figures, recordings, matches, events, [event for event, _ in predicted])
     monitor.say(f"Reference: {reference}. Check these first: {listing(ranking[:3])}")
     if scores := figures["leave_one_out"]:
@@ -113,6 +126,18 @@ def run(request: Request, out: ResultFolder, monitor: Monitor) -> None:
             + ", ".join(f"{name.replace('_', ' ')} {score:.1%}" for name, score in scores.items())
         )
     monitor.say(f"Wrote the results to {out.path}. Open {out.path / REPORT} for the report.")
+
+
+def _open_videos(files: Mapping[str, Path], out: ResultFolder) -> "Videos | None":
+    others = [path for path in files.values() if path.suffix.lower() not in VIDEO_SUFFIXES]
+    if len(others) == len(files):
+        return None
+    if others:
+        raise ValueError(f"{others[0]}: it is no video, but other recordings are. Give only one kind.")
+    out.reserve(VIDEO)
+    from coalign.jobs.videos import Videos
+
+    return Videos(files)
 
 
 def _read_labels(request: Request, recordings: Mapping[str, Recording]) -> list[Event]:

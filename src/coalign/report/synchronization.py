@@ -16,13 +16,6 @@ _POINTS, _CURVES = 400, 40  # in a curve; in a picture
 _PLAYED_RECORDINGS, _PLAYED_FRAMES = 8, 300
 
 
-def on_reference(matched: Match, frames: np.ndarray) -> np.ndarray:
-    """The recording's frame for each of these frames of the reference: its first match, else the nearest's."""
-    path = np.concatenate(matched.pieces)
-    reached, firsts = np.unique(path[:, 1], return_index=True)
-    return path[firsts, 0][np.searchsorted(reached, frames).clip(max=len(reached) - 1)]
-
-
 def _signals(reference: str, recordings: Mapping[str, Recording], matches: Mapping[str, Match]) -> str:
     """The two signals that vary most in the reference."""
     names = [*(name for name in list(recordings)[:_CURVES] if name != reference), reference]
@@ -41,7 +34,7 @@ def _signals(reference: str, recordings: Mapping[str, Recording], matches: Mappi
                 else {"color": SOURCE_COLOUR, "lw": 0.8, "alpha": 0.45}
             )
             before.plot(frames, signal[frames], **style)
-            after.plot(timeline, signal[on_reference(matches[name], timeline)], **style)
+            after.plot(timeline, signal[matches[name].inverse(timeline)], **style)
     panels[0, 0].set(title="As recorded", yticks=[])
     panels[0, 1].set_title("Aligned")
     panels[-1, 0].set(xlabel="frame", yticks=[])
@@ -87,7 +80,7 @@ def _figures(
         return None
     timeline, players = thinned(np.arange(len(recordings[names[0]])), _PLAYED_FRAMES), []
     for name in names:
-        frames = on_reference(matches[name], timeline)
+        frames = matches[name].inverse(timeline)
         points = fill_gaps(recordings[name].values[..., :2])[frames]
         points = points - np.nanmean(points, 1, keepdims=True) * (points.shape[1] > 1)
         points = np.nan_to_num(50 + 45 * points / (np.nanmax(np.abs(points)) + 1e-9), nan=-99)

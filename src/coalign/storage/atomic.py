@@ -68,6 +68,11 @@ class ResultFolder:
         _check_writable(path)
         self._replaceable()
 
+    def reserve(self, name: str) -> None:
+        """Check for one more file that the job will write."""
+        self.names.add(name)
+        self._replaceable()
+
     def _replaceable(self) -> list[str]:
         """The files of an earlier run. Raises if any other file is in the way."""
         try:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from coalign.storage.atomic import atomic_file
@@ -29,30 +30,38 @@ def save_model(
         temporary.write_bytes(data)
 
 
-def load_model(
-    path: str | os.PathLike[str], kind: str, build: Callable[[dict[str, Any], dict[str, Tensor]], Model]
-) -> Model:
-    """`build(description, tensors)` of the file. Whatever is wrong with it raises one ValueError."""
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[dict[str, Any], Any]]:
+    """The description and the open file. Whatever is wrong with them raises one ValueError."""
     from safetensors import SafetensorError, safe_open
 
     if not os.path.isfile(path):
         raise FileNotFoundError(f"{path}: no such model file")
-    damaged = f"{path} is not a whole coalign model"
     try:
         with safe_open(path, "pt") as file:
             description = json.loads(file.metadata()["coalign"])
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        newer, found = description["format"] > FORMAT_VERSION, description["kind"]
-    except (SafetensorError, LookupError, TypeError, ValueError) as error:
-        raise ValueError(f"{damaged}: it is cut short, or another kind of file") from error
-    if newer:
+            if description["format"] > FORMAT_VERSION:
+                raise ValueError(
+                    f"{path} has model format {description['format']}, but this coalign reads up to "
+                    f"{FORMAT_VERSION}. Upgrade coalign."
+                )
+            yield description, file
+    except (SafetensorError, json.JSONDecodeError, LookupError, TypeError, RuntimeError) as error:
         raise ValueError(
-            f"{path} has model format {description['format']}, but this coalign reads up to {FORMAT_VERSION}. "
-            "Upgrade coalign."
-        )
-    if found != kind:
-        raise ValueError(f"{path} holds a {found}, but a {kind} is needed here")
-    try:
-        return build(description, tensors)
-    except (LookupError, TypeError, RuntimeError) as error:
-        raise ValueError(f"{damaged}: its parts do not fit together") from error
+            f"{path} is not a whole coalign model: it is cut short, or another kind of file"
+        ) from error
+
+
+def saved_kind(path: str | os.PathLike[str]) -> str:
+    with _opened(path) as (description, _):
+        return description["kind"]
+
+
+def load_model(
+    path: str | os.PathLike[str], kind: str, build: Callable[[dict[str, Any], dict[str, Tensor]], Model]
+) -> Model:
+    """`build(description, tensors)` of the file."""
+    with _opened(path) as (description, file):
+        if description["kind"] != kind:
+            raise ValueError(f"{path} holds a {description['kind']}, but a {kind} is needed here")
+        return build(description, {name: file.get_tensor(name).clone() for name in file.keys()})  # noqa: SIM118

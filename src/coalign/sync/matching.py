@@ -62,6 +62,14 @@ class Match:
             likeness.append((1 - costs / (mean_distance(a, b) + 1e-12)).clip(0, 1))
         return np.sqrt(likeness[0] * likeness[1]).astype(float)
 
+    def inverse(self, frames: np.ndarray) -> np.ndarray:
+        """The frame of a for each of these frames of b: the middle of its first match, else the next one's."""
+        found = np.full(len(self.b), -1)
+        for piece in reversed(self.pieces):
+            found[piece[0, 1] : piece[-1, 1] + 1] = matched_frames(piece[:, ::-1] - np.array((piece[0, 1], 0)))
+        reached = np.flatnonzero(found >= 0)
+        return found[reached[np.searchsorted(reached, frames).clip(max=len(reached) - 1)]]
+
     def occurrences(self, frame: int) -> list[int]:
         """Where a frame of b occurs in a: once in each piece that passes it."""
         hits = [piece[piece[:, 1] == frame, 0] for piece in self.pieces]

@@ -1,0 +1,115 @@
+"""Streaming a video's frames upright, and writing several side by side."""
+
+import math
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from coalign.io.extras import extra
+from coalign.io.recordings import check_length
+from coalign.io.tables import reading
+
+with extra("vision", "Reading video"):
+    import av
+
+_CELL_SIDE, _CLOCK = 480, Fraction(1, 90_000)
+
+
+class Video:
+    """Opening one reads its packets but decodes little, so a damaged file shows at once."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with reading(path), av.open(str(path)) as container:
+            if not container.streams.video:
+                raise ValueError(f"{path}: it has no video track.")
+            stream = container.streams.video[0]
+            packets = [
+                (each.pts, each.is_discard, each.is_corrupt) for each in container.demux(stream) if each.size
+            ]
+            stamps = [stamp for stamp, hidden, _ in packets if not hidden]
+            # AVI counts dropped frames, for which it stores no packet.
+            if any(corrupt for *_, corrupt in packets) or (
+                len(packets) < stream.frames and container.format.name != "avi"
+            ):
+                raise ValueError(f"{path}: it is damaged or cut short after {len(packets)} frames.")
+            check_length(path, len(stamps))
+            # AVI stores no times of showing, so what looks like them is the order of decoding.
+            self._stamps = None if None in stamps or container.format.name == "avi" else np.sort(np.array(stamps))
+            if None in stamps:
+                starts = np.arange(len(stamps)) / float(stream.average_rate or 25)
+            else:
+                starts = np.sort(np.array(stamps)) * float(stream.time_base or 1)
+            # When each frame starts and the last ends, in seconds.
+            self.times = np.append(starts, starts[-1] + np.median(np.diff(starts))) - starts[0]
+            pixel_shape = float(stream.sample_aspect_ratio or 1)
+        with reading(path):
+            first = next(self._decoded(0))
+        self.aspect = (first.width * pixel_shape / first.height) ** (-1 if first.rotation % 180 else 1)
+
+    def __len__(self) -> int:
+        return len(self.times) - 1
+
+    def _decoded(self, start: int) -> Iterator[av.VideoFrame]:
+        """One frame for each from `start` on. One that cannot be decoded is stood in for by the next."""
+        with av.open(str(self.path)) as container:
+            stream, index, frame = container.streams.video[0], start, None
+            stream.thread_type = "AUTO"
+            if start and self._stamps is not None:
+                container.seek(int(self._stamps[start]), stream=stream)
+            for count, frame in enumerate(container.decode(stream), 1):
+                reached = count if self._stamps is None else np.searchsorted(self._stamps, frame.pts, "right")
+                while index < min(reached, len(self)):
+                    yield frame
+                    index += 1
+            if frame is None or index < len(self) - 2:
+                raise ValueError(f"{self.path}: it is damaged from frame {index} on.")
+            yield from [frame] * (len(self) - index)
+
+    def frames(
+        self, width: int, height: int, indices: Sequence[int] | np.ndarray | None = None
+    ) -> Iterator[np.ndarray]:
+        """(height, width, 3) uint8 for the frames at `indices`, by default all, stretched to that size."""
+        position, scaler = len(self), av.video.reformatter.VideoReformatter()
+        with reading(self.path):
+            for index in range(len(self)) if indices is None else indices:
+                if index < position:
+                    decoded, position = self._decoded(index), index - 1
+                if index > position:
+                    for _ in range(index - position):
+                        frame = next(decoded)
+                    turns, position = round(frame.rotation / 90) % 4, index
+                    size = (height, width) if turns % 2 else (width, height)
+                    pixels = np.rot90(
+                        scaler.reformat(frame, *size, "rgb24", interpolation="AREA").to_ndarray(), turns
+                    )
+                yield pixels
+
+
+def write_side_by_side(path: Path, videos: Sequence[Video], indices: Sequence[np.ndarray]) -> None:
+    """H.264 that browsers play, at the first video's times. Moment t shows each video's frame indices[v][t]."""
+    columns = len(videos) if len(videos) <= 3 else math.ceil(math.sqrt(len(videos)))
+    height = 2 * round(_CELL_SIDE / max(1, videos[0].aspect) / 2)
+    width = 2 * math.ceil(min(_CELL_SIDE, height * max(video.aspect for video in videos)) / 2)
+    sizes = [
+        (max(2, min(width, round(height * v.aspect))), max(2, min(height, round(width / v.aspect))))
+        for v in videos
+    ]
+    canvas = np.zeros((height * math.ceil(len(videos) / columns), width * columns, 3), np.uint8)
+    streams = [video.frames(*size, own) for video, size, own in zip(videos, sizes, indices, strict=True)]
+    with av.open(str(path), "w", options={"movflags": "+faststart"}) as container:
+        rate = Fraction(len(videos[0]) / videos[0].times[-1]).limit_denominator(1001)
+        output = container.add_stream("libx264", rate, {"preset": "veryfast"})
+        output.height, output.width, output.pix_fmt = *canvas.shape[:2], "yuv420p"
+        output.codec_context.time_base = _CLOCK
+        for time, pictures in zip(videos[0].times, zip(*streams, strict=True), strict=False):
+            for cell, picture in enumerate(pictures):
+                top = cell // columns * height + (height - picture.shape[0]) // 2
+                left = cell % columns * width + (width - picture.shape[1]) // 2
+                canvas[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
+            frame = av.VideoFrame.from_ndarray(canvas, "rgb24")
+            frame.pts, frame.time_base = round(time / _CLOCK), _CLOCK
+            container.mux(output.encode(frame))
+        container.mux(output.encode())

@@ -1,0 +1,60 @@
+"""Folders of images as data sets, and videos as recordings. Importing this needs the `vision` extra."""
+
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from coalign.adapt.columns import match_columns
+from coalign.io.images import find_images, open_image
+from coalign.jobs.datasets import Dataset
+from coalign.jobs.monitor import Monitor
+from coalign.report.page import data_uri
+from coalign.vision.features import Extractor
+
+
+def read_folder(folder: Path, classes: Sequence[str] | np.ndarray | None) -> Dataset:
+    """Without features yet. Subfolders are labels: all of them, or only if some are among the `classes`."""
+    if not folder.is_dir():
+        raise ValueError(f"{folder}: a folder of images is needed here, to go with the other input.")
+    images = find_images(folder)
+    if not images:
+        raise ValueError(f"{folder}: there are no images in it.")
+    files = [path.relative_to(folder) for path in images]
+    labels = np.array([file.parts[0] if len(file.parts) > 1 else "" for file in files], object)
+    if classes is not None and all(at is None for at in match_columns(set(labels), classes)):
+        labels[:] = ""
+    identifiers = pd.DataFrame({"file": [file.as_posix() for file in files]})
+    return Dataset(folder, pd.DataFrame(index=identifiers.index), identifiers, labels, {}, images)
+
+
+def add_features(datasets: Sequence[Dataset], extractor: Extractor, monitor: Monitor) -> None:
+    with monitor.stage("Reading images") as progress:
+        features = extractor.images([path for data in datasets for path in data.images], progress)
+    cuts = np.cumsum([len(data.images) for data in datasets])[:-1]
+    for data, own in zip(datasets, np.split(features, cuts), strict=True):
+        data.features = pd.DataFrame(own).add_prefix("feature ")
+
+
+def backbone_notes(extractor: Extractor) -> dict[str, Any]:
+    return {"backbone": extractor.checkpoint.name, "fingerprint": extractor.checkpoint.fingerprint}
+
+
+def extractor_for(notes: Mapping[str, Any], backbone: str | None, device: str) -> Extractor:
+    """The backbone that a saved model was trained on, which may have moved since."""
+    extractor = Extractor(backbone or notes.get("backbone"), device)
+    if notes.get("fingerprint", extractor.checkpoint.fingerprint) != extractor.checkpoint.fingerprint:
+        raise ValueError(
+            f"{extractor.checkpoint.name}: these are not the weights that the model was trained on. Pass --backbone."
+        )
+    return extractor
+
+
+def thumbnail(path: Path) -> str:
+    image, buffer = open_image(path, 96), io.BytesIO()
+    image.thumbnail((96, 96))
+    image.save(buffer, "JPEG")
+    return data_uri(buffer.getvalue(), "jpeg")

@@ -1,0 +1,1 @@
+"""Pretrained backbones, the feature cache and fine-tuning. It needs the `vision` extra."""
