@@ -5,7 +5,6 @@ python -m benchmarks.adapt DATA [accuracy|stress|ablation|held-out] [--seeds N]
 
 import argparse
 import multiprocessing
-import time
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -27,29 +26,23 @@ ABLATIONS = {
 }
 
 
-def score(job: tuple[Pair, str, dict, int]) -> tuple[float, float, float, float]:
-    """Accuracy, mean confidence and the accuracy of the more confident half, in percent, and seconds to fit."""
+def score(job: tuple[Pair, str, dict, int]) -> tuple[float, float, float]:
+    """Accuracy, mean confidence and the accuracy of the more confident half, in percent."""
     pair, method, changes, seed = job
     torch.set_num_threads(1)
     model = DomainAdaptiveClassifier(method, random_state=seed)
     model._recipe = replace(model._recipe, **changes)
-    start = time.perf_counter()
     model.fit(pair.X, pair.y, X_target=pair.X_target)
-    elapsed, probabilities = time.perf_counter() - start, model.predict_proba(pair.X_target)
+    probabilities = model.predict_proba(pair.X_target)
     right, confidence = model.classes_[probabilities.argmax(1)] == pair.y_target, probabilities.max(1)
-    return (
-        100 * right.mean(),
-        100 * confidence.mean(),
-        100 * right[confidence >= np.median(confidence)].mean(),
-        elapsed,
-    )
+    return (100 * right.mean(), 100 * confidence.mean(), 100 * right[confidence >= np.median(confidence)].mean())
 
 
 def run(listed: list[Pair], method: str, changes: dict, seeds: int) -> np.ndarray:
-    """(pairs, 4), the mean over seeds."""
+    """(pairs, 3), the mean over seeds."""
     jobs = [(pair, method, changes, seed) for pair in listed for seed in range(seeds)]
     with multiprocessing.get_context("spawn").Pool() as pool:
-        return np.array(list(pool.imap(score, jobs))).reshape(len(listed), seeds, 4).mean(1)
+        return np.array(list(pool.imap(score, jobs))).reshape(len(listed), seeds, 3).mean(1)
 
 
 def by_group(listed: list[Pair]) -> dict[str, list[int]]:
@@ -70,13 +63,12 @@ def compare(listed: list[Pair], seeds: int) -> None:
         "Least gain on a pair",
         "Mean confidence",
         "More confident half",
-        "Longest fit, s",
     )
     gains = ours[:, 0] - plain[:, 0]
     for group, rows in by_group(listed).items():
         means = [f"{each[rows, 0].mean():.1f}" for each in (plain, jan, ours)]
         trust = [f"{ours[rows, column].mean():.0f}" for column in (1, 2)]
-        print_row([group, len(rows), *means, f"{gains[rows].min():+.1f}", *trust, f"{ours[rows, 3].max():.0f}"])
+        print_row([group, len(rows), *means, f"{gains[rows].min():+.1f}", *trust])
     for pair, gain in zip(listed, gains, strict=True):
         if gain < -1:
             print(f"More than a point below source only: {pair.group}, {pair.name}: {gain:+.1f}")

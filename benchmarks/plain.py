@@ -43,26 +43,48 @@ def jmmd(
     return (joint_kernel(source, target, kernels) * coefficients).sum()
 
 
-def dense_tcc(embs: Tensor, loss_type: str = "regression_mse_var", temperature: float = 0.1) -> Tensor:
-    batch, length, channels = embs.shape
-    first, second = torch.triu_indices(batch, batch, 1, device=embs.device)
-    home, away = (
-        embs.index_select(0, torch.cat((first, second))),
-        embs.index_select(0, torch.cat((second, first))),
+def linear_jmmd(
+    source: Sequence[Tensor], target: Sequence[Tensor], kernels: Sequence[Sequence[GaussianKernel]]
+) -> Tensor:
+    steps, joint = torch.arange(max(len(source[0]), len(target[0])) + 1), 1
+    for ours, theirs, layer in zip(source, target, kernels, strict=True):
+        base = 2 * torch.cat((ours, theirs)).detach().var(0, correction=0).sum()
+        rows = torch.stack([side.index_select(0, steps % len(side)) for side in (ours, theirs)])
+        distances = (rows[:, None, :-1] - rows[None, :, 1:]).square().sum(3)
+        joint = joint * sum(torch.exp(distances * (-0.5 / (k.alpha * base))) for k in layer)
+    return (joint.mean(2) * (2 * torch.eye(2) - 1)).sum()
+
+
+def dense_tcc(embs: Tensor, loss_type: str = "regression_mse_var") -> Tensor:
+    first, second = torch.triu_indices(len(embs), len(embs), 1, device=embs.device)
+    home, away = embs.index_select(0, torch.cat((first, second))), embs.index_select(0, torch.cat((second, first)))
+    return _cycle_back(
+        home, home, away, torch.arange(embs.shape[1], device=embs.device).expand(len(home), -1), loss_type
     )
-    scale = 1 / (channels * temperature)
+
+
+def sampled_tcc(embs: Tensor, cycles: int, loss_type: str) -> Tensor:
+    first, second = torch.rand(cycles, len(embs)).topk(2).indices.T
+    starts = torch.randint(embs.shape[1], (cycles, 1))
+    return _cycle_back(
+        embs[first[:, None], starts], embs.index_select(0, first), embs.index_select(0, second), starts, loss_type
+    )
+
+
+def _cycle_back(queries: Tensor, home: Tensor, away: Tensor, starts: Tensor, loss_type: str) -> Tensor:
+    length, scale = home.shape[1], 1 / (home.shape[2] * 0.1)
 
     def logits(queries: Tensor, frames: Tensor) -> Tensor:
         norms = (frames * frames).sum(2).unsqueeze(1)
         return torch.baddbmm(norms, queries, frames.mT, beta=-scale, alpha=2 * scale)
 
-    back = logits(logits(home, away).softmax(2) @ away, home)
-    starts = torch.arange(length, device=embs.device)
+    back = logits(logits(queries, away).softmax(2) @ away, home)
     if loss_type == "classification":
-        return torch.nn.functional.cross_entropy(back.flatten(0, 1), starts.repeat(len(back)), label_smoothing=0.1)
-    landing, times = back.softmax(2), starts.to(embs.dtype) / length
+        return torch.nn.functional.cross_entropy(back.flatten(0, 1), starts.flatten(), label_smoothing=0.1)
+    landing, times = back.softmax(2), torch.arange(length, dtype=home.dtype, device=home.device) / length
     mean = landing @ times
+    errors = (mean - starts / length).square()
     if loss_type == "regression_mse":
-        return (mean - times).square().mean()
+        return errors.mean()
     variance = (landing * (times - mean.unsqueeze(2)).square()).sum(2) + 1e-7
-    return ((mean - times).square() / variance + 0.001 * variance.log()).mean()
+    return (errors / variance + 0.001 * variance.log()).mean()

@@ -68,7 +68,7 @@ def test_alignment_ranking_and_a_saved_model(coalign):
     assert figures["recordings"][0]["name"] == "stranger" != figures["reference"]
     assert list(table.columns) == ["recording", "frame", "reference_frame", "confidence"]
     for name, (_, steps) in TAKES.items():
-        matched = table.query("recording == @name")["reference_frame"]
+        matched = table["reference_frame"][table["recording"] == name]
         assert (TAKES[figures["reference"]][1][matched] == steps).mean() > 0.95
     coalign(f"sync takes --model out --reference {figures['reference']}.npy --out again")
     assert Path("again/alignment.csv").read_bytes() == Path("out/alignment.csv").read_bytes()

@@ -65,7 +65,7 @@ def test_several_animals(name, tmp_path):
     assert (both.channels[3], one.channels) == ("pale/nose", PARTS)
     np.testing.assert_allclose(both.values, EXPECTED.reshape(8, 6, 2), rtol=1e-6)
     np.testing.assert_allclose(one.values, EXPECTED[:, 1], rtol=1e-6)
-    with pytest.raises(ValueError, match="no individual 'red'. It has 'dark', 'pale'"):
+    with pytest.raises(ValueError, match=r"no individual 'red'\. It has 'dark', 'pale'"):
         read(tmp_path / name, "red")
 
 
@@ -132,7 +132,8 @@ def events(tmp_path, content, fps=None, unit=None, lengths=(250, 500)):
     ]
 
 
-OLD_AGGREGATED = """Observation id,Media file,Total length,FPS,Subject,Behavior,Behavior type,Start (s),Stop (s),Duration (s)
+OLD_AGGREGATED = """\
+Observation id,Media file,Total length,FPS,Subject,Behavior,Behavior type,Start (s),Stop (s),Duration (s)
 one,a.mp4,30.0,25.0,No focal subject,run,STATE,1.0,2.0,1.0
 one,b.mp4,30.0,25.0,rat,peck,POINT,14.0,14.0,NA
 """
@@ -148,7 +149,8 @@ Time,Media file path,Total length,FPS,Subject,Behavior,Status
 114.0,b.mp4,30.0,25.0,rat,peck,POINT
 """
 NEW_TABULAR = (
-    "Observation id,Source,Time offset (s),Media duration (s),FPS,Subject,Behavior,Behavior type,Time,Media file name\n"
+    "Observation id,Source,Time offset (s),Media duration (s),FPS,"
+    + "Subject,Behavior,Behavior type,Time,Media file name\n"
     + "".join(
         f"one,player #1:C:\\v\\a.mp4;C:\\v\\b.mp4,5,10.0;20.0,25.000;25.000,{row}\n"
         for row in (

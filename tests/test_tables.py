@@ -19,6 +19,8 @@ SAVED = {
     "title": "Export, January\n\n" + CLEAN,
     "padded title": "Results,,\n,,\n" + CLEAN + ",,\n",
     "separator hint": "sep=;\n" + CLEAN.replace(",", ";"),
+    "units and totals": CLEAN.replace("kind\n", "kind\n(m),kg,\n") + "Total,1204.25,\n",
+    "decorated": CLEAN.replace("-2", "(2)").replace(",4,", ",4 kg,"),
     "empty rows": CLEAN.replace("\n", "\n\n \n"),
     "spaces and case": CLEAN.replace("size", " SIZE").replace(",", ", "),
     "trailing separators": CLEAN.replace("\n", ",\n"),

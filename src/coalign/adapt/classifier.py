@@ -164,7 +164,8 @@ class DomainAdaptiveClassifier(ClassifierMixin, TransformerMixin, BaseEstimator)
         rows = self._numeric("X", self._preprocessed(X))
         if rows.shape[1] != (expected := len(self.scaler_.mean)):
             raise ValueError(
-                f"X has {rows.shape[1]} features, but {type(self).__name__} is expecting {expected} features as input"
+                f"X has {rows.shape[1]} features, but {type(self).__name__} is expecting {expected} features "
+                "as input"
             )
         return torch.cat([self.network_.predict(self.scaler_(block))[which] for block in chunks(rows)]).numpy()
 

@@ -27,12 +27,13 @@ class Recipe:
 
     members: int = 3
     components: int = 256
-    jmmd: float = 1.0
-    pseudo_labels: float = 1.0
+    jmmd: float = 1.5
+    pseudo_labels: float = 1.25
     discriminant: float = 3.0
     smoothing: float = 0.8
     share_weights: float = 1.0  # exponent of the target-to-source class ratio in JMMD's source weights
-    share_prior: float = 0.55  # and in the predictions
+    share_prior: float = 0.5  # and in the predictions, where it doubles for a large change
+    large_change: float = 0.33  # the share of rows that would have to change class
     noise: float = 1.0
 
 
@@ -153,7 +154,10 @@ class Cotraining:
         # Shrinkage towards the source's shares keeps a handful of target rows from ruling any class out.
         imagined = max(0.01, min(1.0, 10 * self.classes / len(target)) ** 2)
         ratios = (guesses.mean(0) / self.source_shares + imagined) / (1 + imagined)
-        member.prior.copy_(self.recipe.share_prior * ratios.log())
+        # A small change of shares is mostly error, and believing it would feed on itself. A large one is real.
+        change = ((ratios - 1) * self.source_shares).abs().sum() / 2
+        belief = self.recipe.share_prior * (1 + (change / self.recipe.large_change).clamp_max(1).square())
+        member.prior.copy_(belief * ratios.log())
         chosen, labels = most_confident(guesses, share)
         guessed = class_moments(target[chosen], labels, self.classes)
         member.discriminant.fit(*(ours + theirs for ours, theirs in zip(self.moments, guessed, strict=True)))

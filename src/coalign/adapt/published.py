@@ -69,7 +69,8 @@ def train(
         batch = source.index_select(0, picked)
         if target is not None:
             batch = torch.cat((batch, target.index_select(0, torch.randint_like(picked, len(target)))))
-        terms = jan_terms(*network(batch), labels[picked], loss)
+        logits, features = network(batch)
+        terms = jan_terms(logits, features, labels[picked], loss)
         set_rates(optimizer, step)
         history.descend(optimizer, terms)
     return network

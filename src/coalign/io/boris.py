@@ -25,7 +25,7 @@ def header_row(rows: Rows) -> int | None:
 
 def _numbers(cell: str) -> list[float]:
     """A cell with one number for each of an observation's videos."""
-    return [float(each.replace(",", ".")) for each in re.findall(r"-?\d+(?:[.,]\d+)?", cell)]
+    return [float(each.replace(",", ".")) for each in re.findall(r"-?\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?", cell)]
 
 
 class _Export:

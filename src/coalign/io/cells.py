@@ -1,10 +1,12 @@
 """What the text in a column of cells means: numbers in either decimal convention, gaps, dates."""
 
+from typing import TypeAlias
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Cells = pa.ChunkedArray
+Cells: TypeAlias = pa.ChunkedArray
 
 _GAPS = pa.array(["", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "-", "--", "–", "—", "?", "."])
 _PLAIN = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
@@ -13,6 +15,8 @@ _DATE = (
     rf"^(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{2,4}}|\d\d?:\d\d|\d\d?[- ]{_MONTH}[- ,]+\d\d"
     rf"|([a-zA-Z]+,? )?{_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})"
 )
+_UNIT_NAME = r"[\pL°/²³]{1,6}"
+_UNIT = rf"^[^\pL]*\d (?P<unit>{_UNIT_NAME})$"
 _ESCAPED = r"^'('*[=+\-@\t\r])"
 
 
@@ -64,6 +68,10 @@ def as_numbers(cells: Cells, decimal: str) -> tuple[np.ndarray, np.ndarray]:
             pass  # gaps, decorations or words
     text, grouping = as_text(cells), "," if decimal == "." else "."
     bare = pc.replace_substring_regex(text, r"^([+\-−]?)[$€£] ?|\s?[%€$£]$", r"\1")
+    bare = pc.replace_substring_regex(bare, r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2")  # accountants' negatives
+    units = pc.struct_field(pc.extract_regex(bare, _UNIT), "unit").drop_null().unique()
+    if len(units) == 1:  # "3 kg" throughout. Mixed units stay errors
+        bare = pc.replace_substring_regex(bare, r"(\d) " + _UNIT_NAME + "$", r"\1")
     grouped = matches(bare, rf"^[+\-−]?[1-9]\d{{0,2}}([{grouping} '\x{{a0}}\x{{202f}}]\d{{3}})+([{decimal}]\d*)?$")
     bare = pc.if_else(grouped, pc.replace_substring_regex(bare, rf"[{grouping} '\x{{a0}}\x{{202f}}]", ""), bare)
     bare = pc.replace_substring(pc.replace_substring(bare, decimal, "."), "−", "-")

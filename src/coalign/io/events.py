@@ -53,7 +53,7 @@ def check_event(event: Event, recording: Recording, place: str) -> None:
     last = event.start if event.end is None else event.end
     if not 0 <= event.start <= last:
         raise ValueError(
-            f"{place}: a label must start at 0 or later and then end, but it runs from {event.start:g} to {last:g}."
+            f"{place}: a label must run forward from 0 or later, but it runs from {event.start:g} to {last:g}."
         )
     if last > limit + slack or (event.start >= limit and not slack):
         raise ValueError(

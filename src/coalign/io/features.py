@@ -59,7 +59,7 @@ def feature_frame(table: Table, features: Mapping[str, bool], origin: object) ->
     if missing := [name for name, position in zip(features, positions, strict=True) if position is None]:
         shown = ", ".join(map(repr, missing[:5])) + (f" and {len(missing) - 5} more" if len(missing) > 5 else "")
         raise ValueError(
-            f"{table.path}: it lacks {shown}, which {origin} has as features. Add them, or leave them out with --id."
+            f"{table.path}: it lacks {shown}, which {origin} has as features. Add them, or omit them with --id."
         )
     values = {}
     for (feature, numeric), position in zip(features.items(), positions, strict=True):
@@ -67,8 +67,8 @@ def feature_frame(table: Table, features: Mapping[str, bool], origin: object) ->
         if numeric:
             values[feature] = table.numbers(name)
         else:
-            gaps = cells.gaps(cells.as_text(table.columns[name]))
-            values[feature] = np.where(gaps, None, table.text(name))
+            values[feature] = table.text(name)
+            values[feature][cells.gaps(cells.as_text(table.columns[name]))] = None
     return pd.DataFrame(values)
 
 

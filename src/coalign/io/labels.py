@@ -52,13 +52,13 @@ def _read_intervals(table: Table, recordings: Mapping[str, Recording], unit: str
             raise ValueError(f"{table.place(column, int(empty.argmax()))}: the cell is empty.")
     places = [f"{table.path}, row {line}" for line in table.lines]
     owners = [find_recording(name, recordings, place) for name, place in zip(names, places, strict=True)]
-    if column := table.find("unit"):
-        units = [each.lower() for each in table.text(column)]
+    if unit_column := table.find("unit"):
+        units = [each.lower() for each in table.text(unit_column)]
     else:
         units = [named_unit or unit or _evident_unit(table.path, owners, np.fmax(starts, ends), starts)] * len(
             table
         )
-    subjects = table.text(column) if (column := table.find("subject")) else [""] * len(table)
+    subjects = table.text(subject_column) if (subject_column := table.find("subject")) else [""] * len(table)
     events = []
     for row, place in enumerate(places):
         if units[row] not in ("frames", "seconds"):

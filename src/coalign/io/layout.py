@@ -50,6 +50,15 @@ def find_header(rows: Sequence[Sequence[str]]) -> tuple[int, bool]:
     return first, not _is_data([cell.strip() for cell in rows[first]])
 
 
+def is_units_row(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether a row under the header has words or dashes wherever the next rows have numbers."""
+    numeric = [index for index, cells in enumerate(zip(*below, strict=False)) if all(map(_is_number, cells))]
+    above = [row[index].strip() for index in numeric if index < len(row)]
+    return any(above) and not any(
+        _is_number(cell) or cell.lower() in ("na", "n/a", "null", "none") for cell in above
+    )
+
+
 def _is_data(cells: list[str]) -> bool:
     """All numbers, but neither a count such as 0, 1, 2 nor a long rising scale such as wavelengths."""
     if not all(_is_number(cell) for cell in cells if cell):

@@ -160,4 +160,4 @@ def match_channels(recording: Recording, channels: Sequence[str], shape: tuple[i
         cause = " and ".join(causes) or f"has frames of shape {recording.values.shape[1:]}, not {tuple(shape)}"
         hint = " Pick one animal with --individual." if any("/" in name for name in lacking + extra) else ""
         raise ValueError(f"{recording.path}: its channels differ from those of {origin}: it {cause}.{hint}")
-    recording.values, recording.channels = recording.values[:, positions], list(channels)
+    recording.values, recording.channels = recording.values[:, np.array(positions)], list(channels)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from coalign.io.layout import SAMPLE_LINES, find_header, find_separator
+from coalign.io.layout import SAMPLE_LINES, find_header, find_separator, is_units_row
 from coalign.io.table import Table, assemble, check_size
 
 MAX_EXCEL_CELLS = 5_000_000
@@ -21,7 +21,10 @@ HeaderReader = Callable[[Rows], tuple[int, list[str]]]
 
 def plain_header(rows: Rows) -> tuple[int, list[str]]:
     first, named = find_header(rows)
-    return first + named, list(rows[first]) if named else [f"column {i + 1}" for i in range(len(rows[first]))]
+    if not named:
+        return first, [f"column {index + 1}" for index in range(len(rows[first]))]
+    below = [row for row in rows[first + 2 : first + 12] if any(map(str.strip, row))][:3]
+    return first + 1 + (len(below) == 3 and is_units_row(rows[first + 1], below)), list(rows[first])
 
 
 def read_text(path: Path, header: HeaderReader = plain_header) -> Table:

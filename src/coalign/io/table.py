@@ -59,7 +59,7 @@ class Table:
 
     def text(self, name: str) -> np.ndarray:
         """Strings as typed: "007" and "NA" stay what they are, and an empty cell is ""."""
-        return np.asarray(cells.as_text(self.columns[name]).to_numpy(), dtype=object)
+        return np.array(cells.as_text(self.columns[name]).to_numpy(), dtype=object)
 
     def is_numeric(self, name: str) -> bool:
         """Whether numbers outnumber words. A stray word among them is then an error, not a category."""
@@ -115,7 +115,7 @@ class Table:
 def assemble(
     path: Path, names: list[str], columns: list[Cells], lines: np.ndarray, separator: str | None = None
 ) -> Table:
-    """A table without empty rows, or empty columns that have no name."""
+    """A table without empty rows, a last row of totals, or empty columns that have no name."""
     blank_rows, kept = np.ones(len(lines), bool), {}
     for position, (name, column) in enumerate(zip(names, columns, strict=True)):
         name = cells.as_text(pa.chunked_array([[name]]))[0].as_py() if name.startswith("'") else name.strip()
@@ -134,6 +134,13 @@ def assemble(
         kept[name] = column
     if blank_rows.all():
         raise ValueError(f"{path}: the table has no rows of data.")
+    dropped = lines[blank_rows]
+    if cells.is_text(names_of_rows := next(iter(kept.values()))):
+        sums, last = (
+            cells.matches(names_of_rows, r"(?i)^\s*((grand )?totals?|sum):?\s*$"),
+            np.flatnonzero(~blank_rows)[-1],
+        )
+        blank_rows[last] = last > 1 and sums[last] and sums.sum() == 1  # a spreadsheet's row of totals
     if blank_rows.any():
         kept = {name: column.filter(~blank_rows) for name, column in kept.items()}
-    return Table(path, kept, lines[~blank_rows], separator, lines[blank_rows])
+    return Table(path, kept, lines[~blank_rows], separator, dropped)

@@ -60,7 +60,7 @@ class Video:
             if start and self._stamps is not None:
                 container.seek(int(self._stamps[start]), stream=stream)
             for count, frame in enumerate(container.decode(stream), 1):
-                reached = count if self._stamps is None else np.searchsorted(self._stamps, frame.pts, "right")
+                reached = count if self._stamps is None else np.searchsorted(self._stamps, frame.pts or 0, "right")
                 while index < min(reached, len(self)):
                     yield frame
                     index += 1

@@ -40,7 +40,7 @@ def compare(
         samples = [subsample(rows, MAX_ROWS) for rows in (first, second)]
         scaler = Scaler(first.shape[1], first.shape[1], reduce=False).fit(samples)
         scaled = [scaler.transform(rows) for rows in samples]
-        statistic, p_value = shift_test(*scaled)
+        statistic, p_value = shift_test(scaled[0], scaled[1])
         pooled = torch.cat(scaled)
         points = (pooled @ torch.svd_lowrank(pooled, min(50, *pooled.shape))[2]).numpy()
     sides = np.split(np.pad(points, ((0, 0), (0, 1))), [len(scaled[0])])

@@ -47,9 +47,7 @@ def extractor_for(notes: Mapping[str, Any], backbone: str | None, device: str) -
     """The backbone that a saved model was trained on, which may have moved since."""
     extractor = Extractor(backbone or notes.get("backbone"), device)
     if notes.get("fingerprint", extractor.checkpoint.fingerprint) != extractor.checkpoint.fingerprint:
-        raise ValueError(
-            f"{extractor.checkpoint.name}: these are not the weights that the model was trained on. Pass --backbone."
-        )
+        raise ValueError(f"{extractor.checkpoint.name}: the model was trained on other weights. Pass --backbone.")
     return extractor
 
 

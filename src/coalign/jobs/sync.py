@@ -46,7 +46,8 @@ class Request:
 
 def run(request: Request, out: ResultFolder, monitor: Monitor) -> None:
     model = None if request.model is None else Synchronizer.load(request.model)
-    notes = {"individual": None, "min_likelihood": MIN_LIKELIHOOD} | (model.notes_ if model else {})
+    notes: dict[str, Any] = {"individual": None, "min_likelihood": MIN_LIKELIHOOD}
+    notes |= model.notes_ if model else {}
     notes |= {
         name: value for name in ("individual", "min_likelihood") if (value := getattr(request, name)) is not None
     }

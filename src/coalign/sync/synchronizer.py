@@ -139,11 +139,11 @@ class Synchronizer(BaseEstimator):
     @classmethod
     def _from_saved(cls, saved: dict[str, Any], tensors: dict[str, Tensor]) -> "Synchronizer":
         model = cls(**saved["options"])
-        moments = {name: tensors.pop(name).numpy() for name in ("centre", "spread")}
-        model.signals_ = Signals(**saved["signals"], **moments)
+        centre, spread = tensors.pop("centre").numpy(), tensors.pop("spread").numpy()
+        model.signals_ = Signals(centre=centre, spread=spread, **saved["signals"])
         model.frame_shape_, model.notes_ = tuple(saved["frame_shape"]), saved["notes"]
         with torch.device("meta"):
-            model.encoder_ = Encoder(len(moments["centre"]))
+            model.encoder_ = Encoder(len(centre))
         model.encoder_.load_state_dict(tensors, assign=True)
         return model
 

@@ -41,7 +41,7 @@ class Training:
         self.starts = self.lengths.cumsum(0) - self.lengths
         self.phases: Tensor | None = None  # for every frame, NaN where there is none
         self.encoder = Encoder(self.signals.shape[1]).to(device)
-        self.tcc = TCCLoss("classification", num_cycles=None, temperature=0.08 / WIDTH)
+        self.tcc = TCCLoss("classification", num_cycles=None, temperature=0.06 / WIDTH)
         self.noise = torch.randn(4096, self.signals.shape[1]) * recipe.noise  # drawn once, for speed
 
     def run(self, steps: int, progress: Callable[[float], object] | None) -> Encoder:

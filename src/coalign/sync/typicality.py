@@ -23,12 +23,7 @@ def typicality(described: Sequence[np.ndarray], tempo: float) -> list[Typicality
     results = []
     for index, own in enumerate(coarse):
         others = [coarse[probe] for probe in probes if probe != index]
-        inward, outward = (
-            sorted(
-                match(*pair[::way], max(1, tempo / stride)).confidence.mean()
-                for pair in zip(others, [own] * len(others), strict=True)
-            )
-            for way in (1, -1)
-        )
+        inward = [match(other, own, max(1, tempo / stride)).confidence.mean() for other in others]
+        outward = sorted(match(own, other, max(1, tempo / stride)).confidence.mean() for other in others)
         results.append(Typicality(float(np.mean(inward)), float(np.mean(outward[-3:]))))
     return results

@@ -5,15 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from coalign.sync.matching import Match
+from coalign.sync.signals import smoothed
 
 
 def vote(matches: Sequence[Match], codes: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """For each frame, the label code with the most confident matches behind it, and their mean confidence."""
     said = np.stack([own[each.frames] for each, own in zip(matches, codes, strict=True)])  # (voters, frames)
     confidence = np.stack([each.confidence for each in matches])
-    weights = 0.2 + confidence
-    support = np.stack([(weights * (said == own)).sum(0) for own in said])
-    winners = np.take_along_axis(said, support.argmax(0)[None], 0)[0]
+    winners, most = said[0].copy(), np.zeros(said.shape[1])
+    for code in np.unique(said):
+        # Nearby frames help to settle a dispute, but only among the codes that a frame was given.
+        backed = said == code
+        support = smoothed(((0.2 + confidence) * backed).sum(0), 1.5 * matches[0].tempo) * backed.any(0)
+        winners[support > most], most = code, np.maximum(support, most)
     return winners, (confidence * (said == winners)).mean(0)
 
 

@@ -79,13 +79,14 @@ class Checkpoint:
                 f"{name}: a backbone needs config.json and .safetensors weights. Pickled ones are not read."
             )
 
+    def _json(self, name: str) -> dict[str, Any]:
+        path = self.folder / name
+        return json.loads(path.read_text(encoding="utf-8")) if path.is_file() else {}
+
     @cached_property
     def pixels(self) -> dict[str, Any]:
         """The input's side and normalisation."""
-        config, processor = (
-            json.loads(path.read_text(encoding="utf-8")) if path.is_file() else {}
-            for path in (self.folder / "config.json", self.folder / "preprocessor_config.json")
-        )
+        config, processor = self._json("config.json"), self._json("preprocessor_config.json")
         size = processor.get("crop_size") or processor.get("size") or config.get("image_size") or 224
         size = size.get("height") or size.get("shortest_edge") or 224 if isinstance(size, dict) else size
         return {"size": size} | {
@@ -124,6 +125,6 @@ def _downloaded(name: str) -> Path:
         )
     except Exception as error:  # the hub's client passes on those of its HTTP library
         raise ValueError(
-            f"{name}: it is no folder, and could not be downloaded from Hugging Face ({type(error).__name__}). Check the "
-            "name and the connection, or give --backbone a folder with config.json and model.safetensors."
+            f"{name}: it is no folder, and could not be downloaded from Hugging Face "
+            f"({type(error).__name__}). Check the name and the connection, or give --backbone a folder."
         ) from error

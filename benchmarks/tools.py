@@ -1,0 +1,188 @@
+"""The shift test, DTW, the estimators, the readers and start-up, each beside its peer or target.
+
+python -m benchmarks.tools [--only TEXT]
+"""
+
+import argparse
+import multiprocessing
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import permutations
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.spatial.distance import cdist
+from scipy.stats import kendalltau
+
+from benchmarks import peers, plain
+from benchmarks.memory import resident_bytes
+from benchmarks.timing import Step, machine, milliseconds, print_header, print_row, race, seconds, verdicts
+from coalign.adapt import DomainAdaptiveClassifier, published
+from coalign.domain import shift_test
+from coalign.domain.kernels import DEFAULT_KERNELS
+from coalign.io.features import assign_roles, feature_frame
+from coalign.io.tables import read_table
+from coalign.sync import Synchronizer
+from coalign.temporal import dtw, kendalls_tau
+
+Race = tuple[str, Step, dict[str, tuple[Step, float | None]]]
+random = np.random.default_rng(0)
+
+
+def walk(frames: int, channels: int) -> np.ndarray:
+    return random.normal(size=(frames, channels)).cumsum(0)
+
+
+def classes(rows: int, columns: int, count: int = 10) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    y = np.arange(rows) % count
+    X, X_target = (
+        random.standard_normal((rows, columns), np.float32) + np.eye(count, columns, dtype="f")[y] for _ in "st"
+    )
+    return X, y, X_target
+
+
+def permuting_loop(source: torch.Tensor, target: torch.Tensor) -> None:
+    """The quick way to do it: each permutation is a product of the stored matrix with a vector of signs."""
+    kernel = plain.joint_kernel([source], [target], [DEFAULT_KERNELS]).fill_diagonal_(0)
+    signs = torch.cat((torch.ones(len(source)), -torch.ones(len(target))))
+    for _ in range(1000):
+        dealt = signs[torch.randperm(len(signs))]
+        dealt @ (kernel @ dealt)
+
+
+def jan_with_dalib(classes: int, adversarial: bool) -> torch.nn.Module:
+    kernel = peers.load("dalib.modules.kernels").GaussianKernel
+    kernels = [[kernel(alpha=2**power) for power in range(-3, 2)], [kernel(0.92, False)]]
+    return peers.load("dalib.adaptation.jan").JointMultipleKernelMaximumMeanDiscrepancy(kernels, linear=False)
+
+
+def races(folder: Path) -> Iterator[Race]:
+    rows = torch.randn(2000, 64), torch.randn(2000, 64)
+    yield (
+        "shift_test, 2000 + 2000 rows",
+        partial(shift_test, *rows),
+        {"a loop": (partial(permuting_loop, *rows), 20)},
+    )
+    tslearn, dtai = peers.load("tslearn.metrics"), peers.load("dtaidistance.dtw_ndim")
+    for frames, channels, target in ((200, 64, 3), (2000, 64, 3), (200, 1, 1), (2000, 1, 1)):
+        a, b = walk(frames, channels), walk(frames, channels)
+        path = partial(peers.load("dtaidistance.dtw").warping_path_fast, use_ndim=True) if dtai else None
+        others = {"tslearn": tslearn and tslearn.dtw_path, "dtaidistance": path}
+        yield (
+            f"dtw, {frames} frames × {channels}",
+            partial(dtw, a, b),
+            {n: (partial(f, a, b), target) for n, f in others.items() if f},
+        )
+
+    def scipy_tau(embeddings: list[np.ndarray]) -> None:
+        for a, b in permutations(embeddings, 2):
+            kendalltau(np.arange(len(a)), cdist(a, b).argmin(1))
+
+    for count, frames in ((20, 60), (4, 2000)):
+        embeddings = [walk(frames, 32) for _ in range(count)]
+        yield (
+            f"kendalls_tau, {count} × {frames} frames",
+            partial(kendalls_tau, embeddings),
+            {"SciPy": (partial(scipy_tau, embeddings), None)},
+        )
+
+    fit = partial(DomainAdaptiveClassifier("jan", steps=300, random_state=0).fit, *classes(800, 2048, 31))
+    others = (
+        {"dalib's loss": (patch.object(published, "jan_loss", jan_with_dalib)(fit), 5)}
+        if peers.load("dalib")
+        else {}
+    )
+    yield 'method="jan", 300 steps on 2048 columns', fit, others
+
+    def read(path: Path) -> None:
+        table = read_table(path)
+        feature_frame(table, assign_roles(table, []).features, path)
+
+    for shape, suffix, theirs in (
+        ((200_000, 20), "csv", pd.read_csv),
+        ((500, 2000), "csv", pd.read_csv),
+        ((200_000, 20), "parquet", pd.read_parquet),
+        ((3000, 20), "xlsx", pd.read_excel),
+    ):
+        frame, path = (
+            pd.DataFrame(random.normal(size=shape).round(4)).add_prefix("c"),
+            folder / f"{shape[0]}.{suffix}",
+        )
+        {"csv": frame.to_csv, "parquet": frame.to_parquet, "xlsx": frame.to_excel}[suffix](path, index=False)
+        yield (
+            f"read and check {shape[0]:,} × {shape[1]} .{suffix}",
+            partial(read, path),
+            {"pandas": (partial(theirs, path), None)},
+        )
+    yield (
+        "coalign --help (target 400 ms)",
+        partial(subprocess.run, [sys.executable, "-m", "coalign", "--help"], capture_output=True),
+        {},
+    )
+
+
+def takes(frames: int) -> list[np.ndarray]:
+    """Two takes of one walk that keeps returning, at different paces."""
+    from scipy.ndimage import gaussian_filter1d
+
+    path = gaussian_filter1d(random.normal(size=(frames, 26)), 8, axis=0)
+    return [path[(np.linspace(0, 1, frames) ** power * (frames - 1)).astype(int)] for power in (1, 1.1)]
+
+
+def fit_classifier(rows: int, columns: int, count: int) -> Step:
+    return partial(DomainAdaptiveClassifier(random_state=0).fit, *classes(rows, columns, count))
+
+
+def align(frames: int) -> Step:
+    recordings = takes(frames)
+    return partial(Synchronizer(random_state=0).fit(recordings).align, *recordings)
+
+
+LARGE: dict[str, Callable[[], Step]] = {
+    "shift_test, 20,000 + 20,000 rows × 64 (target 1 GB)": lambda: partial(
+        shift_test, *torch.randn(2, 20_000, 64)
+    ),
+    "dtw, 100,000 frames × 64 (target 60 s, 2 GB)": lambda: partial(dtw, walk(100_000, 64), walk(100_000, 64)),
+    "Synchronizer.fit, 2 × 1,000 frames × 26": lambda: partial(Synchronizer().fit, takes(1000)),
+    "Synchronizer.fit, 2 × 100,000 frames × 26": lambda: partial(Synchronizer().fit, takes(100_000)),
+    "Synchronizer.align, 100,000 frames (target 60 s, 2 GB)": lambda: align(100_000),
+    "classifier fit, 2 × 2,800 rows × 2048, 31 classes (target 30 s)": lambda: fit_classifier(2800, 2048, 31),
+    "classifier fit, 2 × 10,000 rows × 32": lambda: fit_classifier(10_000, 32, 10),
+    "classifier fit, 2 × 1,000,000 rows × 32": lambda: fit_classifier(1_000_000, 32, 10),
+}
+
+
+def measure_large(name: str) -> tuple[float, float]:
+    step = LARGE[name]()
+    before = resident_bytes("VmRSS")
+    return seconds(step), (resident_bytes("VmHWM") - before) / 1e6
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", help="run the cases whose name contains this")
+    only = parser.parse_args().only
+    print(machine(), end="\n\n")
+    print_header("Work", "ms", "Speed-up over")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, ours, others in races(Path(folder)):
+            if only in name:
+                times = race({"ours": ours} | {peer: step for peer, (step, _) in others.items()})
+                targets = {peer: target for peer, (_, target) in others.items()}
+                print_row([name, milliseconds(times["ours"]), verdicts(times, "ours", targets)])
+    print()
+    print_header("Work", "Seconds", "Peak MB above the inputs")
+    for name in (name for name in LARGE if only in name):
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            elapsed, megabytes = pool.apply(measure_large, (name,))
+        print_row([name, f"{elapsed:.1f}", f"{megabytes:.0f}"])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,151 @@
+"""Backbones' speed and accuracy on Office-31 photographs, fine-tuning, and alignment of warped videos.
+
+python -m benchmarks.vision DATA [images|finetune|video]
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+import torch
+from PIL import Image, ImageEnhance
+
+from benchmarks.timing import print_header, print_row, seconds
+from coalign.adapt import DomainAdaptiveClassifier
+from coalign.io.images import find_images
+from coalign.io.video import Video
+from coalign.sync import Synchronizer
+from coalign.sync.baselines import linear_stretch, raw_dtw
+from coalign.vision.backbone import DEFAULT_BACKBONE
+from coalign.vision.features import Extractor
+
+DIRECTIONS = (("webcam", "amazon"), ("amazon", "webcam"))
+
+
+def plain_features(name: str, paths: list[Path]) -> tuple[np.ndarray, float]:
+    """The usual loop: transformers' own processor and pooling, float32, batches of 32. And its seconds."""
+    import transformers
+
+    processor, model = (
+        transformers.AutoImageProcessor.from_pretrained(name),
+        transformers.AutoModel.from_pretrained(name),
+    )
+    features = []
+
+    @torch.inference_mode()
+    def loop() -> None:
+        for start in range(0, len(paths), 32):
+            images = [Image.open(path).convert("RGB") for path in paths[start : start + 32]]
+            features.append(model(**processor(images, return_tensors="pt")).pooler_output.flatten(1))
+
+    elapsed = seconds(loop)
+    return torch.cat(features).numpy(), elapsed
+
+
+def images(data: Path) -> None:
+    paths = find_images(data / "images" / "office31")
+    domains, labels = (np.array([path.parts[index] for path in paths]) for index in (-3, -2))
+
+    def accuracies(features: np.ndarray, method: str) -> str:
+        scores = []
+        for source, target in ((domains == a, domains == b) for a, b in DIRECTIONS):
+            model = DomainAdaptiveClassifier(method, random_state=0).fit(
+                features[source], labels[source], features[target]
+            )
+            scores.append(f"{100 * model.score(features[target], labels[target]):.1f}")
+        return " / ".join(scores)
+
+    print_header(
+        "Backbone",
+        "Images a second",
+        "Over the plain loop",
+        "Source only",
+        "Default",
+        "Default on the plain loop's features",
+    )
+    for name in (DEFAULT_BACKBONE, "microsoft/resnet-50"):
+        theirs, plain_seconds = plain_features(name, paths)
+        extractor = Extractor(name)
+        extractor.images(paths[:1], lambda share: None)  # loads the model
+        elapsed = seconds(lambda extractor=extractor: extractor.images(paths[1:], lambda share: None))
+        ours, rate = extractor.images(paths, lambda share: None), (len(paths) - 1) / elapsed
+        scores = accuracies(ours, "source-only"), accuracies(ours, "auto"), accuracies(theirs, "auto")
+        print_row([name, f"{rate:.0f}", f"{rate * plain_seconds / len(paths):.1f}×", *scores])
+
+
+def finetune(data: Path, scratch: Path) -> None:
+    print_header("Fine-tuning, 40 steps of 16 + 16 images", "Accuracy")
+    for source, target in DIRECTIONS:
+        folders = [data / "images" / "office31" / name for name in (source, target)]
+        options = ["--finetune", "--steps", "40", "--batch-size", "16", "--out", scratch / source]
+        subprocess.run(
+            [sys.executable, "-m", "coalign", "adapt", *folders, *options], check=True, stdout=subprocess.DEVNULL
+        )
+        figures = json.loads((scratch / source / "report.json").read_text())
+        print_row([f"{source} → {target}", f"{100 * figures['score']['accuracy']:.1f}"])
+
+
+def film(
+    path: Path, photos: list[Image.Image], phases: np.ndarray, rate: int, random: np.random.Generator
+) -> None:
+    """One object swings across a photograph while another turns and grows, under its own light and crop."""
+    brightness, margins = random.uniform(0.6, 1.4), random.uniform(0, 0.12, 4) * 320
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", rate)
+        stream.width, stream.height, stream.codec_context.time_base = 320, 240, Fraction(1, rate)
+        for phase in phases:
+            scene, size = photos[0].resize((320, 320)), int(60 + 70 * phase)
+            scene.paste(photos[1].resize((100, 100)), (int(30 + 160 * phase), int(110 + 70 * np.sin(7 * phase))))
+            scene.paste(photos[2].resize((size, size)).rotate(200 * phase), (int(190 - 150 * phase), 35))
+            scene = ImageEnhance.Brightness(
+                scene.resize((320, 240), box=(*margins[:2], *(320 - margins[2:])))
+            ).enhance(brightness)
+            container.mux(stream.encode(av.VideoFrame.from_image(scene)))
+        container.mux(stream.encode())
+
+
+def video(data: Path, scratch: Path) -> None:
+    random, paths, extractor = np.random.default_rng(0), find_images(data / "images" / "office31"), Extractor(None)
+    errors: dict[str, list[float]] = {"Linear stretch": [], "Raw-feature DTW": [], "coalign": []}
+    for scene in range(2):
+        photos, phases, features = (
+            [Image.open(paths[i]).convert("RGB") for i in random.choice(len(paths), 3)],
+            [],
+            [],
+        )
+        for take, (frames, rate) in enumerate(((90, 30), (70, 30), (110, 30), (50, 15))):
+            pace = np.exp(np.interp(np.linspace(0, 5, frames), range(6), random.normal(0, 0.6, 6))).cumsum()
+            phases.append((pace - pace[0]) / (pace[-1] - pace[0]))
+            film(path := scratch / f"{scene}-{take}.mp4", photos, phases[-1], rate, random)
+            features.append(extractor.video(Video(path), lambda share: None))
+        model = Synchronizer(random_state=0).fit(features)
+        for own, align in zip(errors.values(), (linear_stretch, raw_dtw, model.align), strict=True):
+            for phase, take in zip(phases[1:], features[1:], strict=True):
+                own += np.abs(align(take, features[0]) - np.interp(phase, phases[0], range(90))).tolist()
+    print_header("Error in frames", "Median", "90th percentile")
+    for name, own in errors.items():
+        print_row([name, *(f"{value:.1f}" for value in np.percentile(own, [50, 90]))])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds images/office31/<domain>/<class>/")
+    parser.add_argument("table", nargs="?", default="images", choices=["images", "finetune", "video"])
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["COALIGN_CACHE"] = scratch
+        if arguments.table == "images":
+            images(arguments.data)
+        else:
+            {"finetune": finetune, "video": video}[arguments.table](arguments.data, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
