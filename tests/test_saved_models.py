@@ -1,0 +1,44 @@
+"""Models saved by earlier releases, trained on generated data. They are never regenerated."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from activities import perform
+
+from coalign.adapt import DomainAdaptiveClassifier
+from coalign.sync import Synchronizer
+from coalign.vision.tuned import TunedClassifier
+
+FOLDER = Path(__file__).parent / "models"
+WAVES = np.sin(np.arange(60.0).reshape(20, 3) ** 2)
+ROWS = pd.DataFrame(WAVES, columns=["a", "b", "c"]).assign(c=lambda rows: rows["c"].clip(0), colour=["red", "blue"] * 10)
+
+
+def synchronizer_outputs(path):
+    model = Synchronizer.load(path)
+    a, b = (perform([0, 1], seed, frames=12)[0].reshape(-1, 3, 2) for seed in (0, 1))
+    return np.column_stack((model.transform([a])[0], model.align(a, b)))
+
+
+@torch.no_grad()
+def tuned_outputs(path):
+    pixels = torch.arange(2 * 28 * 28 * 3).square().remainder(251).view(2, 28, 28, 3).to(torch.uint8)
+    return TunedClassifier.load(path).network.eval()(pixels)[0].numpy()
+
+
+OUTPUTS = {
+    "classifier-auto": lambda path: DomainAdaptiveClassifier.load(path).predict_proba(ROWS),
+    "classifier-wide": lambda path: DomainAdaptiveClassifier.load(path).predict_proba(np.tile(WAVES, 3)),
+    "classifier-jan": lambda path: DomainAdaptiveClassifier.load(path).predict_proba(ROWS),
+    "synchronizer": synchronizer_outputs,
+    "fine-tuned": tuned_outputs,
+}
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_format_1_predicts_the_same(name):
+    path = FOLDER / f"1-{name}.safetensors"
+    np.testing.assert_allclose(OUTPUTS[name](path), np.loadtxt(path.with_suffix(".txt")), atol=1e-4)
