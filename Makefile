@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PEERS := dalib==0.2 qpsolvers dlc2action==1.0 geomloss==0.3.1 tslearn dtaidistance
+PEERS := dalib==0.2 qpsolvers dlc2action==1.0 geomloss==0.3.1 tslearn==0.11.0 dtaidistance==2.5.1
 
 .PHONY: demo test lint peers bench gpu
 
@@ -23,8 +23,10 @@ peers: .venv/dev.installed
 
 bench: peers
 	PYTHONPATH=.peers $(BIN)/python -m benchmarks.losses
+	$(BIN)/python -m benchmarks.options
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.ranks
+	PYTHONPATH=.peers $(BIN)/python -m benchmarks.tools
 
 # Installs nothing: it takes torch, Triton and pytest from $(PYTHON), and peers from .peers if they are there.
 gpu: export PYTHONPATH := src:.peers:$(PYTHONPATH)

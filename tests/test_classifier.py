@@ -7,10 +7,10 @@ import safetensors.torch
 import scipy.sparse
 import sklearn
 import torch
-from sklearn.datasets import make_circles
+from sklearn.datasets import load_breast_cancer, load_iris, load_wine, make_circles
 from sklearn.decomposition import PCA
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -51,6 +51,16 @@ def test_changed_class_shares_are_not_forced_back(shares):
     assert DomainAdaptiveClassifier(random_state=0).fit(*blobs(0), X_target).score(X_target, y_target) > 0.97
 
 
+@pytest.mark.parametrize("load", [load_iris, load_wine, load_breast_cancer])
+def test_small_tables_without_a_shift_lose_nothing(load):
+    X, X_target, y, y_target = train_test_split(*load(return_X_y=True), test_size=0.5, random_state=0)
+    plain, adapted = (
+        DomainAdaptiveClassifier(method, random_state=0).fit(X, y, X_target).score(X_target, y_target)
+        for method in ("source-only", "auto")
+    )
+    assert adapted >= plain - 0.015
+
+
 def test_curved_boundaries_survive():
     (X, y), (X_target, y_target) = (make_circles(400, noise=0.08, factor=0.4, random_state=s) for s in (0, 1))
     assert DomainAdaptiveClassifier(random_state=0).fit(X, y, X_target).score(X_target, y_target) > 0.98
@@ -69,15 +79,19 @@ def test_units_sparsity_and_company_change_nothing(columns):
 
 def test_fitting_is_seeded_and_leaves_torch_alone():
     state = torch.get_rng_state()
+    first = quick().fit(*blobs(0), blobs(1)[0]).transform(blobs(1)[0])
+    torch.set_default_dtype(torch.float64)
     with torch.no_grad():
-        first, second = (quick().fit(*blobs(0), blobs(1)[0]).transform(blobs(1)[0]) for _ in range(2))
+        second = quick().fit(*blobs(0), blobs(1)[0]).transform(blobs(1)[0])
+    assert torch.get_default_dtype() == torch.float64
+    torch.set_default_dtype(torch.float32)
     assert np.array_equal(first, second) and torch.equal(state, torch.get_rng_state())
 
 
 def test_large_sources_are_sampled_but_keep_rare_classes(monkeypatch):
     monkeypatch.setattr(classifier, "MAX_SOURCE_ROWS", 100)
     X, y = blobs(0, shares=(0.499, 0.499, 0.002), rows=3000)
-    assert (quick().fit(X, y).predict(X[y == 2]) == 2).mean() > 0.5
+    assert (quick().set_params(steps=300).fit(X, y).predict(X[y == 2]) == 2).mean() > 0.5
 
 
 def frame(seed):

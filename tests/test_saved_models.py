@@ -14,7 +14,9 @@ from coalign.vision.tuned import TunedClassifier
 
 FOLDER = Path(__file__).parent / "models"
 WAVES = np.sin(np.arange(60.0).reshape(20, 3) ** 2)
-ROWS = pd.DataFrame(WAVES, columns=["a", "b", "c"]).assign(c=lambda rows: rows["c"].clip(0), colour=["red", "blue"] * 10)
+ROWS = pd.DataFrame(WAVES, columns=["a", "b", "c"]).assign(
+    c=lambda rows: rows["c"].clip(0), colour=["red", "blue"] * 10
+)
 
 
 def synchronizer_outputs(path):

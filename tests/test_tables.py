@@ -5,7 +5,7 @@ import scipy.io
 import scipy.sparse
 
 from coalign.io import table as table_module
-from coalign.io.features import assign_roles
+from coalign.io.features import assign_roles, read_labels
 from coalign.io.tables import read_table, write_csv
 
 CLEAN = "size,mass,kind\n1.5,1200.25,007\n-2,,NA\n3e2,4,-1\n"
@@ -86,6 +86,8 @@ def test_one_column(content, tmp_path):
         ("a,b\n1,2\n3,4\n5,x\n", "row 4, column 'b': 'x' is not a number"),
         ("a,b\n1,2\n3,4\n5,6,7\n", "row 4: 3 cells, but the header has 2"),
         ("a\tb\n1\t2,345\n", "decimals or thousands"),
+        ("a;b\n1;950\n2;1.200\n", "decimals or thousands"),
+        ("a;b\n1,5;2,5\n2,5;3,5\n3,5;1.5\n", "'1.5' is not a number"),
         ("b,b\n1,2\n", "two columns are named 'b'"),
         ("a,c\n1,2\n", "no column 'b'. Its columns are 'a', 'c'"),
         ("a,b\n1,é\n".encode("cp1252"), "not UTF-8"),
@@ -117,6 +119,15 @@ def test_written_text_is_no_formula_and_reads_back(tmp_path):
     written = pd.read_csv(tmp_path / "out.csv", dtype=str, keep_default_na=False)
     assert [cell for cell in [written.columns[0], *written.iloc[:, 0]] if cell[0] in "=+-@"] == ["-1"]
     assert read_table(tmp_path / "out.csv").text("=name").tolist() == labels
+
+
+def test_a_comma_in_a_text_column_does_not_change_the_decimal_mark(tmp_path):
+    assert read(tmp_path, 'a,parts\n1.234,"1,2"\n0.5,x\n2.25,y\n').numbers("a").tolist() == [1.234, 0.5, 2.25]
+
+
+def test_a_word_is_one_label_in_any_case_but_codes_stay_apart(tmp_path):
+    table = read(tmp_path, "n,y\n" + "".join(f"1,{label}\n" for label in ["Cat", "cat", "cat", "Aa", "aa"]))
+    assert read_labels(table, "y").tolist() == ["cat", "cat", "cat", "Aa", "aa"]
 
 
 def test_evident_identifiers(tmp_path):

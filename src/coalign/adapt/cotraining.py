@@ -13,12 +13,12 @@ from torch.nn.functional import cross_entropy
 from coalign.adapt.history import History
 from coalign.adapt.pseudo_labels import Discriminant, Graph, class_moments, most_confident, neighbour_scores
 from coalign.adapt.published import WIDTH, jan_kernels
-from coalign.domain import jmmd
+from coalign.domain import jmmd, shift_test
 
-_INPUT_LENGTH = 16.0  # of a typical row, beside noise of 1 in each component
+_INPUT_LENGTH = 16.0  # of a typical row of 256 components, beside noise of 1 in each
 _BATCH = 64
 _WARM_UP, _RAMP, _ROUNDS = 3, 10, 15  # in rounds: without pseudo-labels; until all count; in all
-_MAX_GRAPH_ROWS = 5000
+_MAX_GRAPH_ROWS, _MAX_TESTED_ROWS = 5000, 1000
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Member(nn.Module):
         self.register_buffer("prior", torch.zeros(classes))
 
     def features(self, rows: Tensor) -> Tensor:
-        return self.hidden(rows * _INPUT_LENGTH).relu()
+        return self.hidden(rows * min(_INPUT_LENGTH, rows.shape[1] ** 0.5)).relu()
 
     def scores(self, rows: Tensor, features: Tensor) -> Tensor:
         """Logits at the source's class shares."""
@@ -90,9 +90,16 @@ class Cotraining:
         self.kernels = jan_kernels()
         # The source shows how far neighbours in this kind of data share a label.
         self.vote_accuracy, agreement = neighbour_scores(source[self.probe], labels[self.probe])
-        self.smoothing = recipe.smoothing * agreement**2
+        # The discriminant and the graph steady a network that has more columns than it can learn from. With
+        # few columns it needs neither, and they would only blunt its boundaries.
+        self.wideness = min(1.0, source.shape[1] / _INPUT_LENGTH**2)
+        self.smoothing = recipe.smoothing * agreement**2 * self.wideness**0.5
         if target is not None:
             self.graph = Graph(target)
+            # Two samples of one distribution differ by chance, and forcing them together bends the classes.
+            rows = source[self.probe[:_MAX_TESTED_ROWS]], target[:: -(-len(target) // _MAX_TESTED_ROWS)]
+            test = shift_test(rows[0], rows[1], permutations=199, generator=torch.Generator().manual_seed(0))
+            self.adapting = 1.0 if test.p_value <= 0.02 else 0.02
 
     def train(self, steps: int, history: History) -> Ensemble:
         ensemble = Ensemble(self.source.shape[1], self.classes, self.recipe.members).to(self.source.device)
@@ -130,11 +137,13 @@ class Cotraining:
             ours, theirs = zip(features.chunk(2), logits.softmax(1).chunk(2), strict=True)
             # Weighted to the target's class shares, or JMMD would force the source's shares on it.
             weights = ratios[labels] ** self.recipe.share_weights
-            terms["discrepancy"] = self.recipe.jmmd * jmmd(ours, theirs, self.kernels, source_weights=weights)
+            terms["discrepancy"] = (
+                self.adapting * self.recipe.jmmd * jmmd(ours, theirs, self.kernels, source_weights=weights)
+            )
         if guesses is not None and self.recipe.pseudo_labels:
             # The offset explains the guesses' class shares, so the network does not learn and amplify them.
             misfit = cross_entropy(logits[_BATCH:] + ratios.log(), guesses.index_select(0, unlabelled))
-            terms["pseudo-labels"] = self.recipe.pseudo_labels * ramp * misfit
+            terms["pseudo-labels"] = self.adapting * self.recipe.pseudo_labels * ramp * misfit
         return terms
 
     def _trust(self, member: Member) -> float:
@@ -145,7 +154,7 @@ class Cotraining:
             for scores in (member.head(member.features(rows)), member.discriminant(rows))
         )
         curved = max(self.vote_accuracy, network - 0.2)  # the network's score is flattered by memorising
-        return self.recipe.discriminant * min(1.0, max(0.0, 2 - (curved - linear) / 0.08))
+        return self.recipe.discriminant * self.wideness * min(1.0, max(0.0, 2 - (curved - linear) / 0.08))
 
     def _relabel(self, member: Member, target: Tensor, share: float) -> tuple[Tensor, Tensor]:
         """The target's guessed class probabilities, and each class's share there over that in the source."""

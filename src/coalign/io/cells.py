@@ -46,11 +46,11 @@ def are_dates(text: Cells) -> bool:
     return bool(filled.any() and matches(text, _DATE)[filled].mean() > 0.9)
 
 
-def shows_decimal_mark(text: Cells, mark: str) -> bool:
-    """Whether some cell is a number in which `mark` cannot be grouping thousands."""
+def decimal_evidence(text: Cells, mark: str) -> int:
+    """How many cells are numbers in which `mark` cannot be grouping thousands."""
     other = "," if mark == "." else "."
     number = rf"^[+\-−]?(\d*|\d{{1,3}}([{other} ']\d{{3}})+)[{mark}]\d+([eE][+-]?\d+)? ?[%€$£]?$"
-    return bool((matches(text, number) & ~could_group(text, mark)).any())
+    return int((matches(text, number) & ~could_group(text, mark)).sum())
 
 
 def could_group(text: Cells, mark: str) -> np.ndarray:
@@ -74,7 +74,8 @@ def as_numbers(cells: Cells, decimal: str) -> tuple[np.ndarray, np.ndarray]:
         bare = pc.replace_substring_regex(bare, r"(\d) " + _UNIT_NAME + "$", r"\1")
     grouped = matches(bare, rf"^[+\-−]?[1-9]\d{{0,2}}([{grouping} '\x{{a0}}\x{{202f}}]\d{{3}})+([{decimal}]\d*)?$")
     bare = pc.if_else(grouped, pc.replace_substring_regex(bare, rf"[{grouping} '\x{{a0}}\x{{202f}}]", ""), bare)
+    other_mark = matches(bare, f"[{grouping}]")
     bare = pc.replace_substring(pc.replace_substring(bare, decimal, "."), "−", "-")
-    plain = matches(bare, _PLAIN)
+    plain = matches(bare, _PLAIN) & ~other_mark
     values = np.array(pc.if_else(plain, bare, None).cast(pa.float64()))
     return values / np.where(np.asarray(pc.ends_with(text, "%")), 100, 1), ~plain & ~gaps(text)

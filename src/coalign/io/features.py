@@ -73,8 +73,17 @@ def feature_frame(table: Table, features: Mapping[str, bool], origin: object) ->
 
 
 def read_labels(table: Table, name: str) -> np.ndarray:
-    """Text as typed, and "" where there is none. A column with gaps often gets saved as 1.0, 2.0."""
+    """Text as typed, and "" where there is none, with one spelling for each word."""
     labels = pd.Series(table.text(name))
+    # Whole numbers in a column with gaps often get saved as 1.0, 2.0.
     if labels.str.fullmatch(r"(-?\d+[.,]0+)?").all():
         labels = labels.str.replace(r"[.,]0+$", "", regex=True)
-    return labels.to_numpy(object)
+    usual: dict[str, str] = {}
+    spellings = {}
+    for label in labels.value_counts().index:  # the most frequent first
+        # "Cat" and "cat" are one word. "a" and "A", or the genotypes "Aa" and "aa", are codes.
+        is_word = sum(map(str.isalpha, label)) > 2 and (
+            label.islower() or label.isupper() or label.capitalize() == label
+        )
+        spellings[label] = usual.setdefault(label.lower(), label) if is_word else label
+    return labels.map(spellings).to_numpy(object)

@@ -94,20 +94,23 @@ class Table:
         if not sample:
             return "."
         pooled = cells.as_text(pa.chunked_array([c.cast(pa.string()) for each in sample for c in each.chunks]))
-        if not cells.matches(pooled, r"\d,\d").any():
+        has_commas = cells.matches(pooled, r"\d,\d").any()
+        if not has_commas and self.separator != ";":
             return "."
-        if cells.shows_decimal_mark(pooled, ","):
-            return ","
-        if cells.shows_decimal_mark(pooled, ".") or self.separator == ",":
-            return "."
-        if self.separator == ";":
-            return ","
+        commas, points = (cells.decimal_evidence(pooled, mark) for mark in ",.")
+        if commas or points:
+            return "," if commas > points else "."
+        if has_commas and self.separator in (",", ";"):
+            return "," if self.separator == ";" else "."
+        mark = "," if has_commas else "."
         for name, column in self.columns.items():
-            if cells.is_text(column) and (unclear := cells.could_group(cells.as_text(column), ",")).any():
+            unclear = cells.could_group(text := cells.as_text(column), mark)
+            # Points before three digits throughout are decimals. Beside whole numbers they may not be.
+            if unclear.any() and (has_commas or cells.matches(text, r"^-?\d{1,3}$").any()):
                 row = int(unclear.argmax())
                 raise ValueError(
-                    f"{self.place(name, row)}: the comma in {self.text(name)[row]!r} may mark decimals or "
-                    "thousands. Save the numbers with a decimal point and no grouping."
+                    f"{self.place(name, row)}: the {mark!r} in {self.text(name)[row]!r} may mark decimals or "
+                    "thousands. Save the table with commas between cells and no grouping in numbers."
                 )
         return "."
 

@@ -54,9 +54,8 @@ def dense_cycle_loss(
         pair_weights = times.new_full(pairs.shape[1:], 1 / (batch * (batch - 1)))
     else:
         linked = linked_sequences(valid, groups)
-        if groups is not None:  # a sequence alone in its group is never read
-            paired = (linked.sum(1, keepdim=True) > 1).expand(times.shape)
-            valid = paired if valid is None else valid & paired
+        paired = (linked.sum(1, keepdim=True) > 1).expand(times.shape)  # one with no partner is never read
+        valid = paired if valid is None else valid & paired
         pair_weights = linked[pairs[0], pairs[1]]
         if pairs.is_cpu and not pair_weights.all():
             pairs, pair_weights = pairs[:, pair_weights], pair_weights[pair_weights]

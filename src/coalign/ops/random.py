@@ -31,13 +31,18 @@ def uniform(like: Tensor, rows: int, columns: int, generator: torch.Generator | 
 
 @contextmanager
 def seeded_training(seed: int, device: torch.device) -> Iterator[None]:
-    """Gradients on and torch's generators seeded, with the caller's random state restored afterwards."""
+    """Gradients on, float32 and seeded generators. The caller's settings and random state come back afterwards."""
+    dtype = torch.get_default_dtype()
     with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
-        yield
+        torch.set_default_dtype(torch.float32)
+        try:
+            yield
+        finally:
+            torch.set_default_dtype(dtype)
 
 
 def portable_seed(random_state: object) -> int | None:

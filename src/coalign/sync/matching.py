@@ -88,8 +88,9 @@ def match(a: np.ndarray, b: np.ndarray, tempo: float) -> Match:
     in_order = spans == [(0, len(coarse_a), 0, len(coarse_b))]
     if in_order or len(coarse_a) * len(coarse_b) <= _CHEAP_TABLE:
         whole = Match(a, b, tempo, [dtw(a, b).path])
-        # A stretch more than three times as fast needs no jump in DTW.
-        if in_order or np.square(a - b[whole.frames]).sum() / stride <= total:
+        # A stretch more than three times as fast needs no jump in DTW, and then costs about as little.
+        jumps = len(spans) - 1 + (spans[0][2] > 0) + (spans[-1][3] < len(coarse_b))
+        if in_order or np.square(a - b[whole.frames]).sum() / stride <= total - 0.6 * penalty * jumps:
             return whole
     starts = [(stride * np.array(span)).tolist() for span in spans]
     return Match(

@@ -117,12 +117,11 @@ def _downloaded(name: str) -> Path:
         "allow_patterns": ["*config.json", "model*.safetensors", "*.safetensors.index.json"]
     }
     try:
-        local = huggingface_hub.try_to_load_from_cache(name, "model.safetensors")
-        return (
-            Path(local).parent
-            if isinstance(local, str)
-            else Path(huggingface_hub.snapshot_download(name, **options))
-        )
+        needed = ("config.json", "preprocessor_config.json", "model.safetensors")
+        cached = [huggingface_hub.try_to_load_from_cache(name, file) for file in needed]
+        if all(isinstance(path, str) for path in cached):  # no need of a connection
+            return Path(str(cached[0])).parent
+        return Path(huggingface_hub.snapshot_download(name, **options))
     except Exception as error:  # the hub's client passes on those of its HTTP library
         raise ValueError(
             f"{name}: it is no folder, and could not be downloaded from Hugging Face "
