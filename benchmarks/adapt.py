@@ -1,6 +1,6 @@
 """Target accuracy of DomainAdaptiveClassifier beside source only and JAN, on real pairs of domains.
 
-python -m benchmarks.adapt DATA [accuracy|stress|ablation|held-out] [--seeds N]
+python -m benchmarks.adapt DATA [accuracy|stress|ablation|held-out] [--seeds N] [--only TEXT]
 """
 
 import argparse
@@ -89,14 +89,14 @@ def main() -> None:
         "table", nargs="?", default="accuracy", choices=["accuracy", "stress", "ablation", "held-out"]
     )
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--only", default="", help="compare on the sets whose name contains this")
     arguments = parser.parse_args()
     data, table = arguments.data, arguments.table
     if table == "ablation":
         ablate([*pairs(data, TUNED), *(p for p in stressed(data) if p.group == "shares 1:20")], arguments.seeds)
     else:
-        compare(
-            list(stressed(data) if table == "stress" else pairs(data, TUNED, table == "held-out")), arguments.seeds
-        )
+        listed = stressed(data) if table == "stress" else pairs(data, TUNED, table == "held-out")
+        compare([pair for pair in listed if arguments.only in pair.group], arguments.seeds)
 
 
 if __name__ == "__main__":

@@ -165,7 +165,10 @@ class Cotraining:
         ratios = (guesses.mean(0) / self.source_shares + imagined) / (1 + imagined)
         # A small change of shares is mostly error, and believing it would feed on itself. A large one is real.
         change = ((ratios - 1) * self.source_shares).abs().sum() / 2
-        belief = self.recipe.share_prior * (1 + (change / self.recipe.large_change).clamp_max(1).square())
+        large = self.recipe.large_change * min(
+            1.0, (1 - 1 / self.classes) / 0.9
+        )  # few classes cannot change as much
+        belief = self.recipe.share_prior * (1 + (change / large).clamp_max(1).square())
         member.prior.copy_(belief * ratios.log())
         chosen, labels = most_confident(guesses, share)
         guessed = class_moments(target[chosen], labels, self.classes)
