@@ -71,8 +71,8 @@ def races(folder: Path) -> Iterator[Race]:
     )
     tslearn, dtai = peers.load("tslearn.metrics"), peers.load("dtaidistance.dtw_ndim")
     for frames, channels, target in ((200, 64, 3), (2000, 64, 3), (200, 1, 1), (2000, 1, 1)):
-        a, b = walk(frames, channels), walk(frames, channels)
-        path = partial(peers.load("dtaidistance.dtw").warping_path_fast, use_ndim=True) if dtai else None
+        a, b = walk(frames, channels).squeeze(), walk(frames, channels).squeeze()
+        path = partial(peers.load("dtaidistance.dtw").warping_path_fast, use_ndim=channels > 1) if dtai else None
         others = {"tslearn": tslearn and tslearn.dtw_path, "dtaidistance": path}
         yield (
             f"dtw, {frames} frames × {channels}",

@@ -17,21 +17,24 @@ _SIGNAL_WEIGHT = 0.35  # of the signals and of their slopes, beside an embedding
 _JUMP_COST = 2.0, 12.0
 _CHEAP_TABLE = 4_000_000  # cells
 _DESCRIBED_SIGNALS = 64
+_WIDE_SIGNALS = 256  # more, such as a backbone's features, tell frames apart more finely than the embedding can
 
 
 @cache
-def _projection(signals: int) -> torch.Tensor:
-    return torch.from_numpy(np.linalg.qr(np.random.RandomState(0).randn(signals, _DESCRIBED_SIGNALS))[0]).float()
+def _projection(signals: int, kept: int) -> torch.Tensor:
+    return torch.from_numpy(np.linalg.qr(np.random.RandomState(0).randn(signals, kept))[0]).float()
 
 
 def describe(
     signals: np.ndarray, embedding: np.ndarray, tempo: float, frames: np.ndarray | slice = slice(None)
 ) -> np.ndarray:
     """What frames are matched on: the embedding, then the signals and their slopes, which hedge its errors."""
-    if signals.shape[1] > _DESCRIBED_SIGNALS:  # a fixed random projection keeps distances and bounds the cost
-        signals = (torch.from_numpy(signals) @ _projection(signals.shape[1])).numpy()
+    wide = signals.shape[1] > _WIDE_SIGNALS
+    weight, kept = (1.0, _WIDE_SIGNALS) if wide else (_SIGNAL_WEIGHT, _DESCRIBED_SIGNALS)
+    if signals.shape[1] > kept:  # a fixed random projection keeps distances and bounds the cost
+        signals = (torch.from_numpy(signals) @ _projection(signals.shape[1], kept)).numpy()
     parts = signals[frames], np.gradient(smoothed(signals, tempo), axis=0)[frames]
-    scaled = [part * (_SIGNAL_WEIGHT / (np.sqrt(np.square(part).sum(1).mean()) + 1e-12)) for part in parts]
+    scaled = [part * (weight / (np.sqrt(np.square(part).sum(1).mean()) + 1e-12)) for part in parts]
     return np.hstack((embedding, *scaled), dtype=np.float32)
 
 

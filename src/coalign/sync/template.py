@@ -9,6 +9,7 @@ from coalign.sync.matching import match
 from coalign.temporal import dtw
 
 _ROUNDS = 4
+_ENOUGH_TO_AVERAGE = 30
 
 
 def _warped(recording: np.ndarray, template: np.ndarray) -> np.ndarray:
@@ -23,8 +24,12 @@ def phases(described: Sequence[np.ndarray], tempo: float) -> list[np.ndarray | N
     in_order = [len(match(a, b, tempo).pieces) == 1 for a, b in zip(described, partners, strict=True)]
     if np.mean(in_order) <= 0.5:
         return [None] * len(described)
-    length = int(np.median([len(each) for each in described]))
-    template = np.mean([each[np.linspace(0, len(each) - 1, length).round().astype(int)] for each in described], 0)
+    template = sorted(described, key=len)[len(described) // 2]
+    # An average of stretched recordings is the more neutral start. But among few, each would recognise its
+    # own share of it and stay merely stretched.
+    if len(described) >= _ENOUGH_TO_AVERAGE:
+        shares = np.linspace(0, 1, int(np.median([len(each) for each in described])))
+        template = np.mean([each[(shares * (len(each) - 1)).round().astype(int)] for each in described], 0)
     for _ in range(_ROUNDS):
         template = np.mean([_warped(each, template) for each in described], 0)
     matches = [match(each, template, tempo) for each in described]
