@@ -81,10 +81,10 @@ def images(data: Path) -> None:
 
 
 def finetune(data: Path, scratch: Path) -> None:
-    print_header("Fine-tuning, 25 steps of 16 + 16 images", "Accuracy")
+    print_header("Fine-tuning, 60 steps of 16 + 16 images", "Accuracy")
     for source, target in DIRECTIONS:
         folders = [data / "images" / "office31" / name for name in (source, target)]
-        options = ["--finetune", "--steps", "25", "--batch-size", "16", "--out", scratch / source]
+        options = ["--finetune", "--steps", "60", "--batch-size", "16", "--out", scratch / source]
         subprocess.run(
             [sys.executable, "-m", "coalign", "adapt", *folders, *options], check=True, stdout=subprocess.DEVNULL
         )

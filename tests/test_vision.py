@@ -111,6 +111,17 @@ def test_a_killed_fine_tuning_resumes_to_the_same_model(coalign, monkeypatch):
     assert Path("again.csv").read_bytes() == Path("whole/predictions.csv").read_bytes()
 
 
+def test_a_steep_backbone_moves_no_further_in_a_step_than_a_gentle_one(coalign):
+    original = safetensors.torch.load_file("tiny/model.safetensors")
+    original["embeddings.cls_token"] *= 1e-3  # layer norm then magnifies its gradient
+    original["embeddings.position_embeddings"] *= 1e-3
+    safetensors.torch.save_file(original, "tiny/model.safetensors")
+    coalign("adapt source target --backbone tiny --finetune --steps 1 --batch-size 4 --device cpu --out out")
+    tuned = safetensors.torch.load_file("out/model.safetensors")
+    moved = [tuned[f"backbone.model.{name}"] - own for name, own in original.items() if "embeddings" in name]
+    assert 0 < torch.nn.utils.get_total_norm(moved) < 3e-4 * 1.9 * 1.01  # the rate, Nesterov's factor, the decay
+
+
 def test_fine_tuning_on_two_processes(tmp_path, free_port):
     launcher = f"-m torch.distributed.run --nproc-per-node=2 --master-addr=127.0.0.1 --master-port={free_port}"
     arguments = [sys.executable, *f"{launcher} -m coalign {FINETUNE} --out out".split()]

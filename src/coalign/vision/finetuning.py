@@ -29,6 +29,9 @@ from coalign.vision.tuned import TunedClassifier, mixed_precision
 
 CHECKPOINT_SECONDS = 60.0
 _KIND = "fine-tuning checkpoint"
+# A fresh head sends a transformer gradients a hundred times this long. At the published rate, which was set
+# for a ResNet, two such steps wipe out its pretraining.
+_LONGEST_BACKBONE_GRADIENT = 1.0
 
 
 @dataclass(frozen=True)
@@ -82,11 +85,15 @@ class Finetuning:
             self.loss = published.jan_loss(len(self.classes), plan.adversarial, gather=True)
         self.parts = nn.ModuleDict({"network": self.network, "loss": self.loss}).to(accelerator.device).train()
         self.optimizer = published.jan_optimizer(self.network, self.loss)
+        self.optimizer.register_step_pre_hook(self._clip_backbone_gradient)
         self.size = backbone.pixels["size"]
         # Only the same run finds this name again.
         contents = [[file_digest(path) for path in paths] for paths in domains]
         identity = repr((plan, accelerator.num_processes, backbone.fingerprint, contents, labels.tolist()))
         self.checkpoint = Path(f"{out.absolute()}.{hashlib.sha256(identity.encode()).hexdigest()[:8]}.checkpoint")
+
+    def _clip_backbone_gradient(self, *_: object) -> None:
+        nn.utils.clip_grad_norm_(self.network.backbone.parameters(), _LONGEST_BACKBONE_GRADIENT)
 
     def _batches(self, first: int) -> Iterator[tuple[Tensor, Tensor, int]]:
         for step in range(first, self.plan.steps):
