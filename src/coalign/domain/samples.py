@@ -96,7 +96,7 @@ def normalized_weights(sample: Sample, estimator: str) -> Tensor:
         return sample.layers[0].new_full((sample.size,), 1 / sample.size)
     if not readable(weights):  # a message would make the host wait, so bad weights give a NaN loss
         weights = torch.where(weights < 0, torch.nan, weights)
-    elif (weights < 0).any():
+    elif weights.min().item() < 0:
         raise ValueError(f"{sample.name}_weights must not be negative, got {weights.min().item()}")
     elif (count := int(weights.count_nonzero())) < (needed := 1 if estimator == "biased" else 2):
         raise ValueError(

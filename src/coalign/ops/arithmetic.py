@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-LOG2_E = math.log2(math.e)
+LOG2_E, LN_2 = math.log2(math.e), math.log(2)
 
 # A Python number on the CPU, where reading is free and numbers fuse into operations; a 0-d tensor elsewhere.
 Scalar = float | Tensor

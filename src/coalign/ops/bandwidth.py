@@ -6,7 +6,7 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
-from coalign.ops.arithmetic import Scalar, scalar, squared_norms
+from coalign.ops.arithmetic import Scalar, squared_norms
 from coalign.ops.products import product
 
 MEDIAN_ROWS = 4096
@@ -34,36 +34,22 @@ def squared_distance_statistic(basis: int, rows: Tensor, mean: Scalar) -> Scalar
     mean = mean + (mean == 0)  # equal rows give a kernel of 1 at any width
     if basis == Basis.MEAN or rows.shape[0] < 2:
         return mean
-    median = scalar(_median_squared_distance(rows))
+    median = _median_squared_distance(rows)
     return median + (median == 0) * mean
 
 
-def _median_squared_distance(rows: Tensor) -> Tensor:
-    rows = rows[:: -(-rows.shape[0] // MEDIAN_ROWS)]
+def _median_squared_distance(rows: Tensor) -> Scalar:
+    if rows.shape[0] > MEDIAN_ROWS:
+        rows = rows[:: -(-rows.shape[0] // MEDIAN_ROWS)]
     # Centre on the row of median norm. Outliers cannot drag it away, and when most pairs coincide it is one
     # of the duplicates, whose distances then come out as exact zeros.
-    middle = rows.shape[0] // 2
-    rows = rows - rows.index_select(0, squared_norms(rows).argsort()[middle : middle + 1])
-    norms = squared_norms(rows).mul_(-0.5)
-    distances = _upper_triangle(product(rows, rows.T, norms).add_(norms.unsqueeze(1)))  # of −d²/2
-    if distances.is_cpu:
-        return _median_on_host(distances).mul_(-2).clamp_min_(0)
-    count = distances.shape[0]
-    return distances.sort().values[(count - 1) // 2 : count // 2 + 1].mean().mul_(-2).clamp_min_(0)
-
-
-def _upper_triangle(symmetric: Tensor) -> Tensor:
-    """Each unordered pair once, as (i, i + k mod n) for k up to n/2: a strided view where an index would crawl."""
-    size = symmetric.shape[0]
-    reach = (size - 1) // 2
-    wrapped = torch.cat((symmetric, symmetric[:, :reach]), 1)
-    pairs = wrapped.as_strided((size, reach), (size + reach + 1, 1), 1).reshape(-1)
-    return pairs if size % 2 else torch.cat((pairs, symmetric.diagonal(size // 2)))
-
-
-def _median_on_host(values: Tensor) -> Tensor:
-    """The mean of the middle values. NumPy selects them several times faster than torch. Reorders `values`."""
-    array, middle = values.numpy(), values.shape[0] // 2
+    rows = rows - rows.index_select(0, torch.linalg.vector_norm(rows, dim=1).median(0, keepdim=True).indices)
+    halves = squared_norms(rows).mul_(-0.5)
+    closeness = product(rows, rows.T, halves).add_(halves.unsqueeze(1))  # −d²/2
+    # Each pair occurs twice, which leaves the median alone, and the diagonal sorts last.
+    values, middle = closeness.fill_diagonal_(torch.inf).view(-1), len(rows) * (len(rows) - 1) // 2
+    if not values.is_cpu:
+        return values.sort().values[middle - 1 : middle + 1].sum().neg_().clamp_min_(0)
+    array = values.numpy()  # which selects several times faster than torch
     array.partition(middle)
-    lower = array[middle] if len(array) % 2 else array[:middle].max()
-    return values.new_tensor((lower + array[middle]) / 2)
+    return max(-float(array[:middle].max() + array[middle]), 0.0)

@@ -9,14 +9,13 @@ import torch
 from torch import Tensor
 
 from coalign.ops import backends
-from coalign.ops.arithmetic import pairwise_total, squared_norms, tile_slices
+from coalign.ops.arithmetic import LN_2, pairwise_total, squared_norms, tile_slices
 from coalign.ops.distributed import share_of_work
 from coalign.ops.fused import Evaluation, fused_operator
 from coalign.ops.gaussians import GAUSSIANS_SCHEMA, Gaussians, Layer, joint_kernel, make_layers
 from coalign.ops.kernel_tiles import kernel_product
 from coalign.ops.pair_weights import PairWeights, uniform_pair_weights
 
-_LN_2 = math.log(2)
 _LINEAR_CPU_BLOCK, _LINEAR_DEVICE_BLOCK = 1 << 17, 1 << 24  # terms × columns at a time
 
 
@@ -27,8 +26,8 @@ def _pool(inputs: list[Tensor], wanted: list[bool], gaussians: Gaussians) -> tup
 
 
 def _by_domain(pooled: list[Tensor | None], sizes: tuple[int, int]) -> list[Tensor | None]:
-    halves = [(None, None) if rows is None else rows.split_with_sizes(sizes) for rows in pooled]
-    return [half[0] for half in halves] + [half[1] for half in halves]
+    source, target = zip(*[(None, None) if rows is None else rows.split_with_sizes(sizes) for rows in pooled], strict=True)
+    return [*source, *target]
 
 
 @fused_operator(f"{GAUSSIANS_SCHEMA}, bool unbiased, bool divide, str engine")
@@ -56,12 +55,9 @@ def quadratic_discrepancy(
         weights = uniform_pair_weights(sizes, unbiased, inputs[0])
 
     share = share_of_work(divide)
-    value, forces = backends.operators(engine, inputs[0]).weighted_sum(layers, weights, wanted_layers, share)
-    share.sum_over_ranks_(value, *forces)
-    for layer, force in zip(layers, forces, strict=True):
-        if force is not None:
-            force.mul_(2 * _LN_2 * layer.rate)
-    gradients = _by_domain(forces, sizes)
+    value, pooled = backends.operators(engine, inputs[0]).weighted_sum(layers, weights, wanted_layers, share)
+    share.sum_over_ranks_(value, *pooled)
+    gradients = _by_domain(pooled, sizes)
 
     peak = math.prod(counts)
     if not unbiased:
@@ -105,7 +101,7 @@ def linear_discrepancy(
         joint, pulls = joint_kernel(layers, exponents, signs, wanted_layers)
         for layer, difference, pull, gradient in zip(layers, differences, pulls, gradients, strict=True):
             if pull is not None and gradient is not None:
-                difference.mul_((pull * (_LN_2 * layer.rate)).unsqueeze(3))
+                difference.mul_((pull * (LN_2 * layer.rate)).unsqueeze(3))
                 at_links = difference.new_zeros(2, difference.shape[2] + 1, difference.shape[3])
                 torch.add(*difference.unbind(1), out=at_links[:, :-1])
                 at_links[:, 1:].sub_(torch.add(*difference.unbind(0)))

@@ -4,6 +4,7 @@ A scalar loss can form its gradient while each tile is still in cache, so backwa
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -40,11 +41,18 @@ def _refuse_second_derivatives() -> None:
         )
 
 
+def _evaluated(evaluate: Callable[..., Evaluation], inputs: list[Tensor], *arguments: Any) -> Evaluation:
+    if torch._C._is_any_autocast_enabled() and not inputs[0].is_meta:
+        with torch.autocast(inputs[0].device.type, enabled=False):
+            return evaluate(inputs, *arguments)
+    return evaluate(inputs, *arguments)
+
+
 class _Eager(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, evaluate: Callable[[], Evaluation], *inputs: Tensor) -> Tensor:
+    def forward(ctx: Any, call: tuple[Any, ...], *inputs: Tensor) -> Tensor:
         with torch._C._AutoDispatchBelowADInplaceOrView():  # as in a custom operator: no view bookkeeping
-            value, gradients, ctx.rows = evaluate()
+            value, gradients, ctx.rows = _evaluated(*call)
         ctx.row_count = inputs[0].shape[0]
         ctx.save_for_backward(*gradients)
         return value
@@ -53,6 +61,12 @@ class _Eager(torch.autograd.Function):
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         _refuse_second_derivatives()
         saved = ctx.saved_tensors
+        last_use = not torch._C._autograd._get_current_graph_task_keep_graph()
+        if last_use and ctx.rows is None:  # hand the gradients over instead of copying them
+            ctx.maybe_clear_saved_tensors()
+            if not (scale.is_cpu and scale.item() == 1):
+                torch._foreach_mul_([gradient for gradient in saved if gradient is not None], scale)
+            return None, *saved
         return None, *[None if g is None else _scaled(g, scale, ctx.rows, ctx.row_count) for g in saved]
 
 
@@ -65,20 +79,14 @@ def fused_operator(schema: str) -> Callable[[Callable[..., Evaluation]], Callabl
     """
 
     def decorate(evaluate: Callable[..., Evaluation]) -> Callable[..., Tensor]:
-        def evaluate_in_full_precision(inputs: list[Tensor], *arguments: Any) -> Evaluation:
-            if torch._C._is_any_autocast_enabled() and not inputs[0].is_meta:
-                with torch.autocast(inputs[0].device.type, enabled=False):
-                    return evaluate(inputs, *arguments)
-            return evaluate(inputs, *arguments)
-
-        traceable = _register(evaluate.__name__, schema, evaluate_in_full_precision)
+        traceable = _register(evaluate.__name__, schema, partial(_evaluated, evaluate))
 
         def loss(inputs: list[Tensor], *options: Any) -> Tensor:
             recording = torch.is_grad_enabled()
             wanted = [recording and tensor.requires_grad for tensor in inputs]
             if torch.compiler.is_compiling():
                 return traceable(inputs, wanted, *options)[0]
-            return _Eager.apply(lambda: evaluate_in_full_precision(inputs, wanted, *options), *inputs)
+            return _Eager.apply((evaluate, inputs, wanted, *options), *inputs)
 
         loss.__doc__ = evaluate.__doc__
         return loss

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from coalign.ops.arithmetic import LOG2_E, Scalar, add_scaled, exp2_, scalar, squared_norms
+from coalign.ops.arithmetic import LN_2, LOG2_E, Scalar, add_scaled, exp2_, scalar, squared_norms
 from coalign.ops.bandwidth import centred, squared_distance_statistic
-from coalign.ops.products import product
+from coalign.ops.products import product, takes_onednn
 
 # An exponent from ‖a‖² + ‖b‖² − 2a·b is off by float32's epsilon times the size of those terms. Past this
 # size, in bits, close pairs would be off by 1e-4.
@@ -84,9 +84,24 @@ class Layer:
         return tile
 
     def _exponents(self, left: Tensor, left_norms: Tensor, right: Tensor, right_norms: Tensor) -> Tensor:
+        if isinstance(self.rate, float) and not takes_onednn(left, right.shape[0]):  # BLAS scales for free
+            tile = torch.addmm(right_norms, left, right.T, beta=-0.5 * self.rate, alpha=self.rate)
+            return tile.add_(left_norms.unsqueeze(1), alpha=-0.5 * self.rate)
         halves = left_norms * -0.5
         tile = product(left, right.T, halves if right is left else right_norms * -0.5)
         return add_scaled((halves * self.rate).unsqueeze(1), tile, self.rate, out=tile)
+
+    def gradient(self, pulled: Tensor, totals: Tensor) -> Tensor:
+        """From Σⱼ pullᵢⱼ xⱼ, which is overwritten, and the (N, 1) Σⱼ pullᵢⱼ over all pairs in both orders."""
+        return pulled.addcmul_(totals, self.rows, value=-1).mul_(2 * LN_2 * self.rate)
+
+    def whole_gradient(self, pull: Tensor) -> Tensor:
+        """From the (N, N) pulls."""
+        totals = pull.sum(1, keepdim=True)
+        if isinstance(self.rate, float) and not takes_onednn(pull, self.rows.shape[1]):
+            factor = 2 * LN_2 * self.rate
+            return (totals * self.rows).addmm_(pull, self.rows, beta=-factor, alpha=factor)
+        return self.gradient(product(pull, self.rows), totals)
 
     def mixture(self, exponents: Tensor, with_slope: bool) -> tuple[Tensor, Tensor]:
         """The kernel and its slope Σₖ ratios[k] · 2^(ratios[k] · exponent). Overwrites `exponents`."""

@@ -36,15 +36,14 @@ def _tiles(layers: Sequence[Layer], share: Share) -> Iterator[tuple[slice, slice
 def weighted_sum(
     layers: Sequence[Layer], weights: PairWeights, wanted: Sequence[bool], share: Share
 ) -> tuple[Tensor, list[Tensor | None]]:
-    """Σ cᵢⱼ Kᵢⱼ over distinct pairs, and for each wanted layer Σⱼ pullᵢⱼ (xⱼ − xᵢ)."""
+    """Σ cᵢⱼ Kᵢⱼ over distinct pairs, and its gradient at each wanted layer's rows."""
     first = layers[0].rows
     if first.shape[0] <= _tile_limit(first) and share.ranks == 1:
         joint, pulls = joint_kernel(
             layers, [layer.exponents() for layer in layers], weights.tile(None, None), wanted
         )
         return joint.sum(), [
-            None if pull is None else product(pull, layer.rows).addcmul_(pull.sum(1, True), layer.rows, value=-1)
-            for layer, pull in zip(layers, pulls, strict=True)
+            None if pull is None else layer.whole_gradient(pull) for layer, pull in zip(layers, pulls, strict=True)
         ]
 
     forces = {index: torch.zeros_like(layer.rows) for index, layer in enumerate(layers) if wanted[index]}
@@ -64,9 +63,10 @@ def weighted_sum(
         return joint.sum() if rows is columns else joint.sum().mul_(2)
 
     total = pairwise_total(starmap(add_tile, _tiles(layers, share)), first)
-    for index, force in forces.items():
-        force.addcmul_(totals[index].unsqueeze(1), layers[index].rows, value=-1)
-    return total, [forces.get(index) for index in range(len(layers))]
+    return total, [
+        layer.gradient(forces[index], totals[index].unsqueeze(1)) if wanted[index] else None
+        for index, layer in enumerate(layers)
+    ]
 
 
 def kernel_tiles(layers: Sequence[Layer], share: Share = WHOLE) -> Iterator[tuple[slice, slice, Tensor]]:

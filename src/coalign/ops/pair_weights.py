@@ -11,15 +11,15 @@ class PairWeights:
 
     def __init__(self, source: Tensor, target: Tensor, unbiased: bool) -> None:
         """`source` and `target` are the row weights of each domain, and each sums to 1."""
-        self.unbiased = unbiased
-        self.right = torch.block_diag(source.unsqueeze(1), target.unsqueeze(1))  # (N, 2)
+        gap = source.new_zeros(source.shape[0] + target.shape[0])
+        self.right = torch.cat((source, gap, target)).view(2, -1).T  # (N, 2): a column for each domain
         self.squares = (self.right * self.right).sum(0)  # (2,): Σw², Σv²
-        self._within = 1 / (1 - self.squares) if unbiased else torch.ones_like(self.squares)
+        self._within = 1 / (1 - self.squares) if unbiased else None
         self.left = self._mixed(self.right)  # (N, 2)
         self._whole: Tensor | None = None
 
     def _mixed(self, by_domain: Tensor) -> Tensor:
-        return by_domain * self._within - by_domain.flip(1)
+        return (by_domain if self._within is None else by_domain * self._within) - by_domain.flip(1)
 
     def tile(self, rows: slice | None, columns: slice | None) -> Tensor:
         """The coefficients of a tile, or of all pairs, with zeros for a row with itself. Read-only."""
@@ -33,7 +33,7 @@ class PairWeights:
     def gradient(self, kernel_sums: Tensor, kernel_peak: float) -> Tensor:
         """The estimate's gradient at the row weights, from (N, 2) = the kernel without its diagonal @ right."""
         within_sums = (self.right * kernel_sums).sum(0)
-        own = self._within.square() * within_sums if self.unbiased else kernel_peak
+        own = kernel_peak if self._within is None else self._within.square() * within_sums
         return 2 * (self._mixed(kernel_sums) + own * self.right)  # (N, 2): each row's own column counts
 
 

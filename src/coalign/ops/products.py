@@ -21,26 +21,30 @@ def _onednn_beats_blas() -> bool:
 _USE_ONEDNN = _onednn_beats_blas()
 
 
+def takes_onednn(left: Tensor, columns: int) -> bool:
+    """Whether `product` would send `left` times that many columns to oneDNN."""
+    return (
+        _USE_ONEDNN
+        and left.shape[-2] * left.shape[-1] * columns >= _ONEDNN_MIN_WORK
+        and left.is_cpu
+        and left.dtype is torch.float32
+        and torch._C._get_mkldnn_enabled()
+    )
+
+
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """left @ right + bias without autograd: (M, K), (K, N), (N,), or batches (P, M, K), (P, K, N), (P, 1, N).
 
     The result may be laid out transposed when `left` is.
     """
-    shape = left.shape
-    if (
-        _USE_ONEDNN
-        and shape[-2] * shape[-1] * right.shape[-1] >= _ONEDNN_MIN_WORK
-        and left.is_cpu
-        and left.dtype is torch.float32
-        and torch._C._get_mkldnn_enabled()
-    ):
-        if len(shape) == 2:
+    if takes_onednn(left, right.shape[-1]):
+        if left.dim() == 2:
             return _onednn(left, right, bias)
-        parts = [_onednn(left[i], right[i], None if bias is None else bias[i, 0]) for i in range(shape[0])]
+        parts = [_onednn(left[i], right[i], None if bias is None else bias[i, 0]) for i in range(left.shape[0])]
         if len(parts) == 1:
             return parts[0].unsqueeze(0)
         return torch.stack(parts) if parts[0].is_contiguous() else torch.stack([p.T for p in parts]).mT
-    if len(shape) == 2:
+    if left.dim() == 2:
         return torch.mm(left, right) if bias is None else torch.addmm(bias, left, right)
     return torch.bmm(left, right) if bias is None else torch.baddbmm(bias, left, right)
 

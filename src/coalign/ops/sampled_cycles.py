@@ -1,7 +1,5 @@
 """Listed cycles, in torch. The cycles that visit a sequence on one hop share one product with it."""
 
-from collections import Counter
-from itertools import count
 from typing import NamedTuple
 
 import torch
@@ -21,7 +19,7 @@ class _Seating(NamedTuple):
 
     def spread(self, by_cycle: Tensor) -> Tensor:
         table = by_cycle.new_zeros((self.sequences.stop - self.sequences.start) * self.seats, by_cycle.shape[1])
-        return table.index_put_((self.places,), by_cycle).view(-1, self.seats, by_cycle.shape[1])
+        return table.index_copy_(0, self.places, by_cycle).view(-1, self.seats, by_cycle.shape[1])
 
     def collect(self, table: Tensor) -> Tensor:
         return table.flatten(0, 1).index_select(0, self.places)
@@ -35,10 +33,13 @@ def _seat(visits: Tensor, batch: int) -> list[_Seating]:
         return [_Seating(slice(0, batch), cycle_count, row) for row in places]
     seatings = []
     for sequences in visits.tolist():
-        low, seats = min(sequences), max(Counter(sequences).values())
-        free = [count(row * seats) for row in range(max(sequences) + 1 - low)]
-        places = index_tensor([next(free[sequence - low]) for sequence in sequences])
-        seatings.append(_Seating(slice(low, low + len(free)), seats, places))
+        taken, numbers = [0] * batch, []
+        for sequence in sequences:
+            numbers.append(taken[sequence])
+            taken[sequence] += 1
+        low, seats = min(sequences), max(taken)
+        places = [(sequence - low) * seats + number for sequence, number in zip(sequences, numbers, strict=True)]
+        seatings.append(_Seating(slice(low, max(sequences) + 1), seats, index_tensor(places)))
     return seatings
 
 

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from coalign.ops.arithmetic import squared_norms
+from coalign.ops.arithmetic import LN_2, squared_norms
 from coalign.ops.distributed import Share
 from coalign.ops.gaussians import Layer
 from coalign.ops.pair_weights import PairWeights
@@ -145,6 +145,6 @@ def weighted_sum(
         **BLOCKS,
     )
     return sums.sum(), [
-        force.addcmul_(total, each, value=-1).div_(scale) if keep else None
+        force.addcmul_(total, each, value=-1).mul_(2 * LN_2 * scale) if keep else None
         for force, total, each, scale, keep in zip(forces, totals, rows, scales, wanted, strict=True)
     ]
