@@ -28,12 +28,17 @@ def matches(cells: Cells, pattern: str) -> np.ndarray:
     return np.asarray(pc.match_substring_regex(cells, pattern).fill_null(False))
 
 
+def may_hold(text: Cells, character: bytes) -> bool:
+    """A scan of the raw bytes, which spares most columns a regular expression. It errs only towards yes."""
+    return any(character in (chunk.buffers()[2] or pa.py_buffer(b"")).to_pybytes() for chunk in text.chunks)
+
+
 def as_text(cells: Cells) -> Cells:
     """As typed, less surrounding spaces and our own formula guard. An empty cell is the empty string."""
     if pa.types.is_floating(cells.type):
         cells = pc.if_else(pc.is_nan(cells), None, cells)
     cells = pc.utf8_trim_whitespace(cells.cast(pa.string()).fill_null(""))
-    return pc.replace_substring_regex(cells, _ESCAPED, r"\1")
+    return pc.replace_substring_regex(cells, _ESCAPED, r"\1") if may_hold(cells, b"'") else cells
 
 
 def gaps(text: Cells) -> np.ndarray:

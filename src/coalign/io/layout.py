@@ -3,8 +3,8 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
+from itertools import islice, pairwise
 
 SAMPLE_LINES = 200
 _NUMBER = re.compile(r"[+\-−]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan", re.IGNORECASE)
@@ -12,6 +12,16 @@ _NUMBER = re.compile(r"[+\-−]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan", re.IGNOR
 
 def _is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell.strip()) is not None
+
+
+def first_lines(file: Iterable[str]) -> list[str]:
+    """Enough lines to find the layout in. Long ones show it sooner."""
+    lines, length = [], 0
+    for line in islice(file, SAMPLE_LINES):
+        lines.append(line)
+        if (length := length + len(line)) > 1 << 18 and len(lines) >= 30:
+            break
+    return lines
 
 
 def find_separator(lines: Sequence[str]) -> str | None:
@@ -33,10 +43,11 @@ def find_header(rows: Sequence[Sequence[str]]) -> tuple[int, bool]:
     """The table's first row, below any title, and whether that row names the columns."""
     filled = [[index for index, cell in enumerate(row) if cell.strip()] for row in rows]
     used = Counter(index for row in filled for index in row)
-    usual = [index for index, count in used.items() if count > max(used.values()) / 2]
+    most = max(used.values(), default=0)
+    usual = {index for index, count in used.items() if count > most / 2}
     # A header may leave the first cell blank, above a row index.
     widths = [
-        len(set(row) & set(usual) | ({0} if row and row[0] == 1 and 0 in usual else set())) for row in filled
+        len(usual.intersection(row) | ({0} if row and row[0] == 1 and 0 in usual else set())) for row in filled
     ]
     first = next((index for index, width in enumerate(widths) if width > 0.6 * len(usual)), 0)
     for index in range(first + 1, len(rows)):  # a title of several cells is narrower than the names below it

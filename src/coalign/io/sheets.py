@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from coalign.io.layout import SAMPLE_LINES, find_header, find_separator, is_units_row
+from coalign.io.layout import SAMPLE_LINES, find_header, find_separator, first_lines, is_units_row
 from coalign.io.table import Table, assemble, check_size
 
 MAX_EXCEL_CELLS = 5_000_000
@@ -29,7 +29,7 @@ def plain_header(rows: Rows) -> tuple[int, list[str]]:
 
 def read_text(path: Path, header: HeaderReader = plain_header) -> Table:
     with path.open(encoding="utf-8-sig") as file:
-        lines = list(islice(file, SAMPLE_LINES))
+        lines = first_lines(file)
         if not any(line.strip(" \t\n,;") for line in lines):
             raise ValueError(f"{path}: the file is empty.")
         separator = find_separator(lines)

@@ -90,13 +90,12 @@ class Table:
     def _decimal(self) -> str:
         """One decimal mark for the whole table."""
         step = max(1, len(self) * len(self.columns) // 2_000_000)
-        sample = [each[::step] if step > 1 else each for each in self.columns.values() if cells.is_text(each)]
-        if not sample:
+        texts = [each for each in self.columns.values() if cells.is_text(each)]
+        has_commas = any(cells.may_hold(each, b",") and cells.matches(each, r"\d,\d").any() for each in texts)
+        if not texts or not (has_commas or self.separator == ";"):
             return "."
+        sample = [each[::step] if step > 1 else each for each in texts]
         pooled = cells.as_text(pa.chunked_array([c.cast(pa.string()) for each in sample for c in each.chunks]))
-        has_commas = cells.matches(pooled, r"\d,\d").any()
-        if not has_commas and self.separator != ";":
-            return "."
         commas, points = (cells.decimal_evidence(pooled, mark) for mark in ",.")
         if commas or points:
             return "," if commas > points else "."
