@@ -175,6 +175,15 @@ def test_constant_features_give_zero(estimator, kernels):
     assert GaussianKernel()(rows[0]).eq(1).all()
 
 
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.parametrize("bandwidth", ["mean", "median"])
+def test_features_that_underflow_count_as_constant(estimator, bandwidth):
+    kernels, rows = [GaussianKernel(bandwidth=bandwidth)], list(1e-21 * torch.randn(2, 9, 4))
+    value, gradients = value_and_gradient(lambda *x: mmd(*x, kernels, estimator=estimator), rows)
+    assert abs(value) < 1e-5
+    assert all(gradient.abs().max() < 1e-15 for gradient in gradients)
+
+
 def test_large_float16_values_do_not_overflow():
     source, target = ([40 * rows.sign().half()] for (rows,) in domains(16, 16, (64,)))
     compare(source, target, [tracked(0.5, 1)], tolerance=2e-2)

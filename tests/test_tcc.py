@@ -154,6 +154,14 @@ def test_stacked_stages_share_masks_and_keep_apart(groups):
     torch.testing.assert_close(loss(predictions, mask.unsqueeze(1), groups=groups), expected)
 
 
+def test_options_may_change_between_calls_and_are_checked():
+    embs, loss = torch.randn(3, 4, 6), TCCLoss(num_cycles=None)
+    loss.temperature = 0.5
+    with pytest.raises(ValueError, match="loss_type"):
+        loss.loss_type = "regression"
+    assert loss(embs) == TCCLoss(num_cycles=None, temperature=0.5)(embs) != TCCLoss(num_cycles=None)(embs)
+
+
 def test_label_smoothing_has_an_effect():
     embs = torch.randn(2, 6, 4)
     plain, smoothed = (compute_alignment_loss(embs, num_cycles=None, label_smoothing=s) for s in (0, 0.3))

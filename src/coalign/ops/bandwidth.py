@@ -10,6 +10,8 @@ from coalign.ops.arithmetic import Scalar, squared_norms
 from coalign.ops.products import product
 
 MEDIAN_ROWS = 4096
+# Smaller squared distances count as zero: they lose their digits, and their reciprocals overflow.
+_UNDERFLOW = {torch.float32: 1e-35, torch.float64: 1e-305}
 
 
 class Basis(IntEnum):
@@ -31,11 +33,11 @@ def squared_distance_statistic(basis: int, rows: Tensor, mean: Scalar) -> Scalar
     """The positive number that `basis` names, given the rows and the mean of their squared distances."""
     if basis == Basis.FIXED:
         return 1.0
-    mean = mean + (mean == 0)  # equal rows give a kernel of 1 at any width
+    mean = mean + (mean < _UNDERFLOW[rows.dtype])  # equal rows give a kernel of 1 at any width
     if basis == Basis.MEAN or rows.shape[0] < 2:
         return mean
     median = _median_squared_distance(rows)
-    return median + (median == 0) * mean
+    return median + (median < _UNDERFLOW[rows.dtype]) * mean
 
 
 def _median_squared_distance(rows: Tensor) -> Scalar:

@@ -41,7 +41,7 @@ def evaluate(
             for chunk in tile_slices(pairs.shape[1], max(1, ordered_in_chunk // 2))[share.rank :: share.ranks]:
                 yield walk.through_similarities(pairs[:, chunk], pair_weights[chunk])
             return
-        row_tiles = tile_slices(length, max(MIN_ROWS, block // length))
+        row_tiles = tile_slices(length, max(MIN_ROWS, 2 * block // length))
         ordered, weights = torch.cat((pairs, pairs.flip(0)), 1), pair_weights.repeat(2)
         for index, chunk in enumerate(tile_slices(ordered.shape[1], max(1, ordered_in_chunk))):
             if own := row_tiles[(share.rank - index * len(row_tiles)) % share.ranks :: share.ranks]:

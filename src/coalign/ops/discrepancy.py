@@ -26,7 +26,9 @@ def _pool(inputs: list[Tensor], wanted: list[bool], gaussians: Gaussians) -> tup
 
 
 def _by_domain(pooled: list[Tensor | None], sizes: tuple[int, int]) -> list[Tensor | None]:
-    source, target = zip(*[(None, None) if rows is None else rows.split_with_sizes(sizes) for rows in pooled], strict=True)
+    source, target = zip(
+        *[(None, None) if rows is None else rows.split_with_sizes(sizes) for rows in pooled], strict=True
+    )
     return [*source, *target]
 
 

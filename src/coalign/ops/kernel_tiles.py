@@ -13,7 +13,7 @@ from coalign.ops.gaussians import Layer, joint_kernel
 from coalign.ops.pair_weights import PairWeights
 from coalign.ops.products import product
 
-CPU_TILE = 384  # on one thread: a tile's temporaries stay near the cache
+CPU_TILE = 448  # on one thread: a tile's temporaries stay near the cache
 DEVICE_TILE = 4096  # few, large launches
 
 

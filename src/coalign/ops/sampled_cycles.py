@@ -38,8 +38,8 @@ def _seat(visits: Tensor, batch: int) -> list[_Seating]:
             numbers.append(taken[sequence])
             taken[sequence] += 1
         low, seats = min(sequences), max(taken)
-        places = [(sequence - low) * seats + number for sequence, number in zip(sequences, numbers, strict=True)]
-        seatings.append(_Seating(slice(low, max(sequences) + 1), seats, index_tensor(places)))
+        seated = [(sequence - low) * seats + number for sequence, number in zip(sequences, numbers, strict=True)]
+        seatings.append(_Seating(slice(low, max(sequences) + 1), seats, index_tensor(seated)))
     return seatings
 
 

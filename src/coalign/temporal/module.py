@@ -1,5 +1,7 @@
 """Temporal cycle consistency as a module, in DLC2Action's layout."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -62,11 +64,16 @@ class TCCLoss(nn.Module):
         self.huber_delta = huber_delta
         self.gather = gather
         self.backend = backend
-        self._options().check()
+        self._checked = Options(*[getattr(self, name) for name in _OPTION_NAMES])
+        self._checked.check()
 
-    def _options(self) -> Options:
-        # Read at each call, so that a schedule can change the temperature.
-        return Options(*[getattr(self, name) for name in _OPTION_NAMES])
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A schedule may change an option, such as the temperature, between calls.
+        if name in _OPTION_NAMES and hasattr(self, "_checked"):
+            options = self._checked._replace(**{name: value})
+            options.check()
+            self._checked = options
+        super().__setattr__(name, value)
 
     def forward(self, predictions: Tensor, mask: Tensor | None = None, *, groups: Numbers | None = None) -> Tensor:
         """The loss of (B, D, T) embeddings, as a 0-d tensor.
@@ -92,7 +99,7 @@ class TCCLoss(nn.Module):
             stage = torch.arange(rows, device=valid.device) // size
             valid, groups = valid.repeat(stages, 1), stage if groups is None else groups * stages + stage
         times = frame_times(embeddings, valid, None, None, self.normalize_indices)
-        return batch_loss(Batch(embeddings, valid, times, groups), self._options())
+        return batch_loss(Batch(embeddings, valid, times, groups), self._checked)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in _OPTION_NAMES)
