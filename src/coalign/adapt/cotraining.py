@@ -16,7 +16,7 @@ from coalign.adapt.published import WIDTH, jan_kernels
 from coalign.domain import jmmd, shift_test
 
 _INPUT_LENGTH = 16.0  # of a typical row of 256 components, beside noise of 1 in each
-_BATCH = 64
+_BATCH = 128
 _WARM_UP, _RAMP, _ROUNDS = 3, 10, 15  # in rounds: without pseudo-labels; until all count; in all
 _MAX_GRAPH_ROWS, _MAX_TESTED_ROWS = 5000, 1000
 
@@ -27,7 +27,7 @@ class Recipe:
 
     members: int = 3
     components: int = 256
-    jmmd: float = 1.5
+    jmmd: float = 2.5
     pseudo_labels: float = 1.25
     discriminant: float = 3.0
     smoothing: float = 0.8
@@ -76,6 +76,12 @@ class Ensemble(nn.Module):
         return torch.stack(votes).mean(0), features[0]
 
 
+def _doubt(member: Member, target: Tensor) -> float:
+    """Under 1 where network and discriminant hardly ever disagree: smoothing would spoil more than it mends."""
+    disputed = member.head(member.features(target)).argmax(1) != member.discriminant(target).argmax(1)
+    return min(1.0, disputed.float().mean().item() / 0.03)
+
+
 class Cotraining:
     """What the members' runs share."""
 
@@ -89,11 +95,11 @@ class Cotraining:
         self.noise = torch.randn(4096, source.shape[1], device=source.device) * (recipe.noise / _INPUT_LENGTH)
         self.kernels = jan_kernels()
         # The source shows how far neighbours in this kind of data share a label.
-        self.vote_accuracy, agreement = neighbour_scores(source[self.probe], labels[self.probe])
+        self.vote_accuracy, self.agreement = neighbour_scores(source[self.probe], labels[self.probe])
         # The discriminant and the graph steady a network that has more columns than it can learn from. With
         # few columns it needs neither, and they would only blunt its boundaries.
         self.wideness = min(1.0, source.shape[1] / _INPUT_LENGTH**2)
-        self.smoothing = recipe.smoothing * agreement**2 * self.wideness**0.5
+        self.smoothing = recipe.smoothing * self.agreement**2 * self.wideness**0.5
         if target is not None:
             self.graph = Graph(target)
             # Two samples of one distribution differ by chance, and forcing them together bends the classes.
@@ -111,7 +117,7 @@ class Cotraining:
     def _train_member(self, member: Member, steps: int, history: History) -> None:
         optimizer = torch.optim.AdamW(member.parameters(), weight_decay=0.1, fused=True)
         member.discriminant.fit(*self.moments)
-        guesses, ratios = None, torch.ones_like(self.source_shares)
+        guesses, ratios, doubt = None, torch.ones_like(self.source_shares), 1.0
         for round_ in range(_ROUNDS):
             ramp = min(1.0, (round_ + 1 - _WARM_UP) / _RAMP)
             for step in range(steps * round_ // _ROUNDS, steps * (round_ + 1) // _ROUNDS):
@@ -121,7 +127,8 @@ class Cotraining:
                 with torch.no_grad():
                     member.trust.fill_(self._trust(member))
                     if self.target is not None:
-                        guesses, ratios = self._relabel(member, self.target, ramp + 1 / _RAMP)
+                        doubt = _doubt(member, self.target) if guesses is None else doubt
+                        guesses, ratios = self._relabel(member, self.target, ramp + 1 / _RAMP, doubt)
 
     def _terms(self, member: Member, guesses: Tensor | None, ratios: Tensor, ramp: float) -> dict[str, Tensor]:
         picked = torch.randint(len(self.source), (_BATCH,), device=self.source.device)
@@ -137,9 +144,9 @@ class Cotraining:
             ours, theirs = zip(features.chunk(2), logits.softmax(1).chunk(2), strict=True)
             # Weighted to the target's class shares, or JMMD would force the source's shares on it.
             weights = ratios[labels] ** self.recipe.share_weights
-            terms["discrepancy"] = (
-                self.adapting * self.recipe.jmmd * jmmd(ours, theirs, self.kernels, source_weights=weights)
-            )
+            # Until those are known, only classes that form clusters can withstand it.
+            strength = self.adapting * self.recipe.jmmd * max(self.agreement**4, ramp / 2)
+            terms["discrepancy"] = strength * jmmd(ours, theirs, self.kernels, source_weights=weights)
         if guesses is not None and self.recipe.pseudo_labels:
             # The offset explains the guesses' class shares, so the network does not learn and amplify them.
             misfit = cross_entropy(logits[_BATCH:] + ratios.log(), guesses.index_select(0, unlabelled))
@@ -156,21 +163,22 @@ class Cotraining:
         curved = max(self.vote_accuracy, network - 0.2)  # the network's score is flattered by memorising
         return self.recipe.discriminant * self.wideness * min(1.0, max(0.0, 2 - (curved - linear) / 0.08))
 
-    def _relabel(self, member: Member, target: Tensor, share: float) -> tuple[Tensor, Tensor]:
+    def _relabel(self, member: Member, target: Tensor, share: float, doubt: float) -> tuple[Tensor, Tensor]:
         """The target's guessed class probabilities, and each class's share there over that in the source."""
-        scores = self.graph.smooth(member.scores(target, member.features(target)), self.smoothing)
+        scores = self.graph.smooth(member.scores(target, member.features(target)), self.smoothing * doubt)
         guesses = (scores + member.prior).softmax(1)
         # Shrinkage towards the source's shares keeps a handful of target rows from ruling any class out.
         imagined = max(0.01, min(1.0, 10 * self.classes / len(target)) ** 2)
         ratios = (guesses.mean(0) / self.source_shares + imagined) / (1 + imagined)
         # A small change of shares is mostly error, and believing it would feed on itself. A large one is real.
         change = ((ratios - 1) * self.source_shares).abs().sum() / 2
-        large = self.recipe.large_change * min(
-            1.0, (1 - 1 / self.classes) / 0.9
-        )  # few classes cannot change as much
+        room = min(1.0, (1 - 1 / self.classes) / 0.9)  # few classes cannot change as much
+        large = self.recipe.large_change * room
         belief = self.recipe.share_prior * (1 + (change / large).clamp_max(1).square())
         member.prior.copy_(belief * ratios.log())
         chosen, labels = most_confident(guesses, share)
         guessed = class_moments(target[chosen], labels, self.classes)
-        member.discriminant.fit(*(ours + theirs for ours, theirs in zip(self.moments, guessed, strict=True)))
+        # Where neighbours share labels the guesses are good, and the target's own class means should lead.
+        kept = max(0.02, 1 - self.agreement)
+        member.discriminant.fit(*(kept * old + new for old, new in zip(self.moments, guessed, strict=True)))
         return guesses, ratios
