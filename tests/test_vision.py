@@ -69,7 +69,7 @@ def test_a_missing_extra_says_what_to_install(tmp_path):
         (tmp_path / f"{name}.mp4").write_text(name)
     arguments = [sys.executable, "-c", program, "sync", "a.mp4", "b.mp4", "--out", "out"]
     error = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True).stderr
-    assert error.count("\n") == 1 and 'pip install ".[vision]"' in error
+    assert error.count("\n") == 1 and 'pip install "coalign[vision]"' in error
 
 
 def test_ordinary_images_give_the_same_pixels(tmp_path):

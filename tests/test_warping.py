@@ -1,4 +1,6 @@
 import itertools
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -91,3 +93,12 @@ def test_phase_measures():
     train, test = (np.c_[join(part), np.ones(len(join(part)))] for part in (frames[:4], frames[4:]))
     expected = r2_score(join(times[4:]), test @ np.linalg.lstsq(train, join(times[:4]))[0])
     assert phase_progression(*arguments) == pytest.approx(expected)
+
+
+def test_dtw_runs_where_no_cache_can_be_written():
+    code = (
+        "from numba.core.caching import CacheImpl; CacheImpl._locator_classes = []\n"
+        "from coalign.temporal import dtw; print(dtw([0.0, 1.0], [0.0, 0.0, 1.0]).path.tolist())"
+    )
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert run.stdout.strip() == "[[0, 0], [0, 1], [1, 2]]"

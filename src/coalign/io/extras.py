@@ -9,6 +9,4 @@ def extra(name: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise ImportError(
-            f'{purpose} needs the {name} extra. In the coalign folder, run: pip install ".[{name}]"'
-        ) from error
+        raise ImportError(f'{purpose} needs the {name} extra. Run: pip install "coalign[{name}]"') from error

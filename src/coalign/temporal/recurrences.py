@@ -1,6 +1,7 @@
 """The dynamic programming loops, compiled by Numba at first use and cached on disk."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
@@ -8,7 +9,10 @@ import numpy as np
 
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    return numba.njit(cache=True, nogil=True, fastmath={"nnan", "nsz"})(function)
+    compiled = numba.njit(nogil=True, fastmath={"nnan", "nsz"})(function)
+    with suppress(RuntimeError):  # neither the package's folder nor the user's is writable, as on many clusters
+        compiled.enable_caching()
+    return compiled
 
 
 @_compiled
