@@ -66,11 +66,16 @@ def _blocks(recording: np.ndarray) -> list[np.ndarray]:
     return [shape, np.sqrt(np.einsum("fpc,fpc->fp", limbs, limbs))]
 
 
+def motion(values: np.ndarray, tempo: float, unit: np.ndarray | float = 1.0) -> np.ndarray:
+    """(frames,) how fast the signals change, above zero."""
+    steps = np.nan_to_num(np.gradient(smoothed(values, 1.5 * tempo), axis=0) / unit)
+    return np.sqrt(np.einsum("fc,fc->f", steps, steps), dtype=float) + 1e-12
+
+
 def _moments(values: np.ndarray, tempo: float) -> tuple[np.ndarray, np.ndarray]:
     """Each signal's mean and spread, with frames weighted by their motion so that idle ones do not count."""
-    steps = np.nan_to_num(np.gradient(smoothed(values, 1.5 * tempo), axis=0) / (values.std(0) + 1e-300))
-    motion = np.sqrt(np.einsum("fc,fc->f", steps, steps)) + 1e-12
-    weights = motion / motion.sum()
+    weights = motion(values, tempo, values.std(0) + 1e-300)
+    weights /= weights.sum()
     excess = values - values[0]  # exactly zero in a constant signal
     mean = weights @ excess
     return values[0] + mean, np.sqrt(weights @ (excess - mean) ** 2)

@@ -13,6 +13,7 @@ from torch import Tensor
 from coalign.sync import template
 from coalign.sync.encoder import WIDTH, Encoder, context
 from coalign.sync.matching import describe
+from coalign.sync.signals import motion
 from coalign.temporal import TCCLoss
 
 _RECORDINGS, _FRAMES = 8, 20  # in a step
@@ -24,11 +25,18 @@ _LONGEST_ORDERED = 1000  # in tempos. A longer take is taken to repeat its bouts
 class Recipe:
     """One recipe serves all data; the ablation benchmark sets parts to zero."""
 
-    cycles: float = 1.0
+    cycles: float = 2.0
     phases: float = 5.0
     noise: float = 0.3
     dropout: float = 0.2
     template_at: tuple[float, ...] = (0.25, 0.45, 0.65)  # shares of the training
+
+
+def _activity(signals: np.ndarray, tempo: float) -> np.ndarray:
+    """(frames,) rising to 1, evenly while the subject moves and slowly while it idles."""
+    speeds = motion(signals, tempo)
+    weights = (2 * speeds / np.average(speeds, weights=speeds)).clip(0.05, 1)
+    return weights.cumsum() / weights.sum()
 
 
 class Training:
@@ -39,6 +47,9 @@ class Training:
         self.signals = torch.from_numpy(np.concatenate(recordings))
         self.lengths = torch.tensor([len(each) for each in recordings])
         self.starts = self.lengths.cumsum(0) - self.lengths
+        # Recording r covers r to r + 1. Sampling along this keeps idle frames from crowding out the activity.
+        activities = [index + _activity(each, tempo) for index, each in enumerate(recordings)]
+        self.activity = torch.from_numpy(np.concatenate(activities))
         self.phases: Tensor | None = None  # for every frame, NaN where there is none
         self.encoder = Encoder(self.signals.shape[1]).to(device)
         self.tcc = TCCLoss("classification", num_cycles=None, temperature=0.06 / WIDTH)
@@ -63,7 +74,8 @@ class Training:
         picked = torch.randperm(len(self.lengths)).repeat(_RECORDINGS)[:_RECORDINGS, None]
         lengths, starts = self.lengths[picked], self.starts[picked]
         shares = (torch.arange(_FRAMES) + torch.rand(_RECORDINGS, _FRAMES)) / _FRAMES
-        frames = torch.minimum((shares * lengths).long(), lengths - 1)
+        frames = (torch.searchsorted(self.activity, picked + shares.double()) - starts).clamp(min=0)
+        frames = torch.minimum(frames, lengths - 1)
         speeds = (0.25 * torch.randn(_RECORDINGS, 1, 1)).exp()
         around = context(frames, lengths.unsqueeze(2), self.tempo * speeds) + starts.unsqueeze(2)
         windows = self.signals.index_select(0, around.flatten()).view(*around.shape, -1)
