@@ -58,7 +58,9 @@ def cycles(name: str, shape: tuple[int, int, int], count: int | None = None, **o
     ours = partial(compute_alignment_loss, num_cycles=count, loss_type=loss_type, **options)
     title = f"TCC, {'dense' if count is None else f'{count} cycles'}, {'×'.join(map(str, shape))}{name}"
     formula = partial(
-        plain.dense_tcc if count is None else partial(plain.sampled_tcc, cycles=count), loss_type=loss_type
+        plain.dense_tcc if count is None else partial(plain.sampled_tcc, cycles=count),
+        loss_type=loss_type,
+        **options,
     )
     return title, [embs], ours, lambda x: formula(x.to(torch.promote_types(x.dtype, torch.float32)))
 
@@ -81,6 +83,9 @@ def contests() -> Iterator[Contest]:
             yield cycles(", classification", shape, count, loss_type="classification")
             yield cycles(", mse, float64", shape, count, loss_type="regression_mse", dtype=torch.float64)
             yield cycles(", bfloat16", shape, count, dtype=torch.bfloat16)
+        lengths = torch.linspace(shape[1] / 2, shape[1], shape[0])
+        yield cycles(", mask", shape, mask=torch.arange(shape[1]) < lengths.unsqueeze(1))
+        yield cycles(", groups", shape, groups=torch.arange(shape[0]) % 2)
     yield cycles("", (48, 25, 64))
 
 

@@ -55,12 +55,16 @@ def linear_jmmd(
     return (joint.mean(2) * (2 * torch.eye(2) - 1)).sum()
 
 
-def dense_tcc(embs: Tensor, loss_type: str = "regression_mse_var") -> Tensor:
-    first, second = torch.triu_indices(len(embs), len(embs), 1, device=embs.device)
-    home, away = embs.index_select(0, torch.cat((first, second))), embs.index_select(0, torch.cat((second, first)))
-    return _cycle_back(
-        home, home, away, torch.arange(embs.shape[1], device=embs.device).expand(len(home), -1), loss_type
-    )
+def dense_tcc(
+    embs: Tensor, loss_type: str = "regression_mse_var", mask: Tensor | None = None, groups: Tensor | None = None
+) -> Tensor:
+    pairs = torch.triu_indices(len(embs), len(embs), 1, device=embs.device)
+    pairs = pairs if groups is None else pairs[:, groups[pairs[0]] == groups[pairs[1]]]
+    first, second = torch.cat((pairs, pairs.flip(0)), 1)
+    home, away = embs.index_select(0, first), embs.index_select(0, second)
+    starts = torch.arange(embs.shape[1], device=embs.device).expand(len(home), -1)
+    masks = (None, None) if mask is None else (mask[first], mask[second])
+    return _cycle_back(home, home, away, starts, loss_type, *masks)
 
 
 def sampled_tcc(embs: Tensor, cycles: int, loss_type: str) -> Tensor:
@@ -71,14 +75,24 @@ def sampled_tcc(embs: Tensor, cycles: int, loss_type: str) -> Tensor:
     )
 
 
-def _cycle_back(queries: Tensor, home: Tensor, away: Tensor, starts: Tensor, loss_type: str) -> Tensor:
+def _cycle_back(
+    queries: Tensor,
+    home: Tensor,
+    away: Tensor,
+    starts: Tensor,
+    loss_type: str,
+    home_mask: Tensor | None = None,
+    away_mask: Tensor | None = None,
+) -> Tensor:
+    """Masks are for dense cycles under "regression_mse_var"."""
     length, scale = home.shape[1], 1 / (home.shape[2] * 0.1)
 
-    def logits(queries: Tensor, frames: Tensor) -> Tensor:
-        norms = (frames * frames).sum(2).unsqueeze(1)
-        return torch.baddbmm(norms, queries, frames.mT, beta=-scale, alpha=2 * scale)
+    def logits(queries: Tensor, frames: Tensor, mask: Tensor | None) -> Tensor:
+        norms = (frames * frames).sum(2)
+        norms = norms if mask is None else norms.masked_fill(~mask, torch.inf)
+        return torch.baddbmm(norms.unsqueeze(1), queries, frames.mT, beta=-scale, alpha=2 * scale)
 
-    back = logits(logits(queries, away).softmax(2) @ away, home)
+    back = logits(logits(queries, away, away_mask).softmax(2) @ away, home, home_mask)
     if loss_type == "classification":
         return torch.nn.functional.cross_entropy(back.flatten(0, 1), starts.flatten(), label_smoothing=0.1)
     landing, times = back.softmax(2), torch.arange(length, dtype=home.dtype, device=home.device) / length
@@ -87,4 +101,5 @@ def _cycle_back(queries: Tensor, home: Tensor, away: Tensor, starts: Tensor, los
     if loss_type == "regression_mse":
         return errors.mean()
     variance = (landing * (times - mean.unsqueeze(2)).square()).sum(2) + 1e-7
-    return (errors / variance + 0.001 * variance.log()).mean()
+    losses = errors / variance + 0.001 * variance.log()
+    return (losses if home_mask is None else losses[home_mask]).mean()

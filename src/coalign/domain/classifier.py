@@ -26,6 +26,7 @@ class ImageClassifier(nn.Module):
 
     @property
     def features_dim(self) -> int:
+        """The width of the features: `bottleneck_dim`."""
         return self.head.in_features
 
     def _pool(self, activations: Tensor) -> Tensor:
