@@ -63,6 +63,13 @@ def test_a_corrupt_image_or_a_bad_backbone_is_named_before_any_work(coalign, mon
     assert "could not be downloaded" in coalign("adapt source target --backbone not/a/name --out out", fails=True)
 
 
+@pytest.mark.parametrize("side", [9000, 15000])
+def test_a_huge_image_is_refused_by_its_header(side, tmp_path):
+    (tmp_path / "huge.pgm").write_bytes(f"P5 {side} {side} 255 ".encode())
+    with pytest.raises(ValueError, match="past the limit of 80 megapixels"):
+        square_pixels(tmp_path / "huge.pgm", 32)
+
+
 def test_a_missing_extra_says_what_to_install(tmp_path):
     program = "import sys; sys.modules['av'] = None; import coalign.__main__"
     for name in "ab":

@@ -1,5 +1,6 @@
 """Finding images in folders, and opening any ordinary one as upright RGB."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -32,11 +33,18 @@ def find_images(folder: Path) -> list[Path]:
     return found
 
 
+def _within_limit(path: Path) -> Image.Image:
+    with suppress(Image.DecompressionBombError):  # Pillow's own, higher limit
+        file = Image.open(path)
+        if file.width * file.height <= MAX_PIXELS:
+            return file
+        file.close()
+    raise ValueError(f"{path}: it is past the limit of {MAX_PIXELS // 10**6} megapixels.")
+
+
 def open_image(path: Path, least: int) -> Image.Image:
     """A large JPEG is decoded at a fraction of its size, but with at least `least` pixels a side."""
-    with reading(path), Image.open(path) as file:
-        if file.width * file.height > MAX_PIXELS:
-            raise ValueError(f"{path}: it is past the limit of {MAX_PIXELS // 10**6} megapixels.")
+    with reading(path), _within_limit(path) as file:
         file.draft(None, (least, least))
         image = ImageOps.exif_transpose(file)
     if image.mode[0] in "IF":  # Pillow would clip deep grey at 255. Sensors often fill only 10 to 14 of its bits.

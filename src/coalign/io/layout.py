@@ -8,6 +8,7 @@ from itertools import islice, pairwise
 
 SAMPLE_LINES = 200
 _NUMBER = re.compile(r"[+\-−]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan", re.IGNORECASE)
+_SPOILT_NUMBER = re.compile(r"#[A-Z].+|[+-]?inf(inity)?|n/?a|null|none|\?", re.IGNORECASE)
 
 
 def _is_number(cell: str) -> bool:
@@ -62,12 +63,13 @@ def find_header(rows: Sequence[Sequence[str]]) -> tuple[int, bool]:
 
 
 def is_units_row(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
-    """Whether a row under the header has words or dashes wherever the next rows have numbers."""
-    numeric = [index for index, cells in enumerate(zip(*below, strict=False)) if all(map(_is_number, cells))]
-    above = [row[index].strip() for index in numeric if index < len(row)]
-    return any(above) and not any(
-        _is_number(cell) or cell.lower() in ("na", "n/a", "null", "none") for cell in above
-    )
+    """Whether a row under the header has words or dashes wherever the next rows have numbers, and no data."""
+    if len(below) < 3 or any(map(_is_number, row)):
+        return False
+    above = [cell.strip() for cell, *rest in zip(row, *below[:3], strict=False) if all(map(_is_number, rest))]
+    # A label or name that recurs further down marks a row of data with bad cells.
+    recurring = "".join(cell for other in below for cell, later in zip(row, other, strict=False) if cell == later)
+    return any(above) and not any(map(_SPOILT_NUMBER.fullmatch, above)) and not any(map(str.isalpha, recurring))
 
 
 def _is_data(cells: list[str]) -> bool:
