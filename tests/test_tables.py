@@ -142,3 +142,8 @@ def test_evident_identifiers(tmp_path):
     roles = assign_roles(read(tmp_path, pd.DataFrame(columns).to_csv()), ["BATCH"])
     assert roles.features == {"valid": True, "ramp": True, "colour": False}
     assert list(roles.identifiers) == ["Unnamed: 0", "Sample ID", "n", "name", "day", "batch"]
+
+
+@pytest.mark.parametrize("first", ["z,#DIV/0!,", "z,about 3,7", "a,-,", "a,lost,", "z,?,"])
+def test_a_bad_first_row_is_not_taken_for_units(first, tmp_path):
+    assert len(read(tmp_path, f"name,start,end\n{first}\na,1,2\nb,3,\nb,4,5\n")) == 4
