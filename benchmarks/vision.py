@@ -56,10 +56,9 @@ def images(data: Path) -> None:
     def accuracies(features: np.ndarray, method: str) -> str:
         scores = []
         for source, target in ((domains == a, domains == b) for a, b in DIRECTIONS):
-            model = DomainAdaptiveClassifier(method, random_state=0).fit(
-                features[source], labels[source], features[target]
-            )
-            scores.append(f"{100 * model.score(features[target], labels[target]):.1f}")
+            models = (DomainAdaptiveClassifier(method, random_state=seed) for seed in range(5))
+            fitted = (model.fit(features[source], labels[source], features[target]) for model in models)
+            scores.append(f"{100 * np.mean([m.score(features[target], labels[target]) for m in fitted]):.1f}")
         return " / ".join(scores)
 
     print_header(

@@ -43,6 +43,7 @@ class Backbone(nn.Module):
     def __init__(self, model: Any, pixels: dict[str, Any]) -> None:
         super().__init__()
         self.model, self.pixels, self.size = model, pixels, pixels["size"]
+        self.has_class_token = any(name.endswith(("cls_token", "class_embedding")) for name in model.state_dict())
         self.eval()
         with torch.no_grad():
             self.out_features = self(torch.zeros(1, self.size, self.size, 3, dtype=torch.uint8)).shape[1]
@@ -52,7 +53,9 @@ class Backbone(nn.Module):
         values = ((images / 255 - mean) / std).to(self.model.dtype).permute(0, 3, 1, 2)  # channels last in memory
         # Not the pooler: a classification checkpoint has no weights for it.
         hidden = getattr(self.model, "vision_model", self.model)(pixel_values=values).last_hidden_state.float()
-        return hidden.mean((2, 3)) if hidden.dim() == 4 else torch.cat((hidden[:, 0], hidden[:, 1:].mean(1)), 1)
+        if hidden.dim() == 4:
+            return hidden.mean((2, 3))
+        return hidden[:, 0].clone() if self.has_class_token else hidden.mean(1)  # a view would keep every patch
 
     def description(self) -> dict[str, Any]:
         config = json.loads(self.model.config.to_json_string(use_diff=False))
