@@ -33,17 +33,19 @@ def evaluate(
     """
     _, length, channels = frames.vectors.shape
     block = CPU_BLOCK * cache_multiple() if frames.vectors.is_cpu else DEVICE_BLOCK
-    ordered_in_chunk = min(block // (length * max(length, channels)), 2 * pairs.shape[1] // share.ranks)
+    in_block = block / (length * max(length, channels))  # ordered pairs
+    in_share = 2 * pairs.shape[1] // share.ranks
     walk = _Walk(frames, timeline, start_weights, scoring, differentiate)
 
     def values() -> Iterator[Tensor]:
         if length <= 2 * channels and length * length <= 2 * block:
-            for chunk in tile_slices(pairs.shape[1], max(1, ordered_in_chunk // 2))[share.rank :: share.ranks]:
+            chunks = tile_slices(pairs.shape[1], max(1, min(int(in_block), in_share) // 2))
+            for chunk in chunks[share.rank :: share.ranks]:
                 yield walk.through_similarities(pairs[:, chunk], pair_weights[chunk])
             return
         row_tiles = tile_slices(length, max(MIN_ROWS, 2 * block // length))
         ordered, weights = torch.cat((pairs, pairs.flip(0)), 1), pair_weights.repeat(2)
-        for index, chunk in enumerate(tile_slices(ordered.shape[1], max(1, ordered_in_chunk))):
+        for index, chunk in enumerate(tile_slices(ordered.shape[1], max(1, min(int(2 * in_block), in_share)))):
             if own := row_tiles[(share.rank - index * len(row_tiles)) % share.ranks :: share.ranks]:
                 yield from walk.through_neighbours(ordered[:, chunk], weights[chunk], own)
 
@@ -122,5 +124,6 @@ class _Walk:
             torch.mul(product(at_outward, away), self.scale, out=at_starts[:, rows])
             del neighbours, at_return, at_outward  # the next tile reuses their memory while it is in cache
         if self.differentiate:
-            self.gradient.index_add_(0, origins, at_starts.add_(at_home.mT)).index_add_(0, others, at_away.mT)
+            self.gradient.index_add_(0, origins, at_starts.add_(at_home.mT))
+            self.gradient.index_add_(0, others, at_away.mT.contiguous())
             self.at_bias.index_add_(0, origins, at_home_bias).index_add_(0, others, at_away_bias)

@@ -44,12 +44,14 @@ def frame_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
         return squared_distances(a, b)
     centre = a[len(a) // 2]
-    a, b = a - centre, b - centre
-    left, right, bias = (torch.from_numpy(each) for each in (-2 * a, b, np.einsum("ij,ij->i", b, b)))
+    # Rows (−2a, 1, ‖a‖²) and (b, ‖b‖², 1): the product is the whole distance, and the result is written once.
+    left, right = (np.ones((len(each), len(centre) + 2), np.result_type(a, b)) for each in (a, b))
+    for rows, frames, column in ((left, a, -1), (right, b, -2)):
+        centred = np.subtract(frames, centre, out=rows[:, :-2])
+        rows[:, column] = np.einsum("ij,ij->i", centred, centred)
+    left[:, :-2] *= -2
     with torch.autocast("cpu", enabled=False):
-        distances = product(left, right.T, bias).numpy()
-    distances += np.einsum("ij,ij->i", a, a)[:, None]
-    return distances
+        return product(torch.from_numpy(left), torch.from_numpy(right).T).numpy()
 
 
 def mean_distance(a: np.ndarray, b: np.ndarray) -> float:
