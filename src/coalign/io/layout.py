@@ -64,7 +64,7 @@ def find_header(rows: Sequence[Sequence[str]]) -> tuple[int, bool]:
 
 def is_units_row(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """Whether a row under the header has words or dashes wherever the next rows have numbers, and no data."""
-    if len(below) < 3 or any(map(_is_number, row)):
+    if any(map(_is_number, row)):
         return False
     above = [cell.strip() for cell, *rest in zip(row, *below[:3], strict=False) if all(map(_is_number, rest))]
     # A label or name that recurs further down marks a row of data with bad cells.

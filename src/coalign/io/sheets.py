@@ -24,7 +24,7 @@ def plain_header(rows: Rows) -> tuple[int, list[str]]:
     if not named:
         return first, [f"column {index + 1}" for index in range(len(rows[first]))]
     below = [row for row in rows[first + 2 : first + 32] if any(map(str.strip, row))]
-    return first + 1 + (bool(below) and is_units_row(rows[first + 1], below)), list(rows[first])
+    return first + 1 + (len(below) >= 3 and is_units_row(rows[first + 1], below)), list(rows[first])
 
 
 def read_text(path: Path, header: HeaderReader = plain_header) -> Table:
